@@ -1,0 +1,160 @@
+//! One kernel's compile-time parameters.
+
+use std::borrow::Cow;
+
+use crate::word::words;
+use crate::{Arch, DataType, Extent, Layout};
+
+words! {
+    /// What a kernel computes.
+    #[non_exhaustive]
+    Kind, "operation" {
+        /// D = epilogue(A · B).
+        Gemm = "gemm",
+    }
+}
+
+words! {
+    /// The instructions that a kernel multiplies with.
+    #[non_exhaustive]
+    Family, "family" {
+        /// Hopper's warpgroup MMA, fed by TMA.
+        Wgmma = "wgmma",
+        /// `mma.sync` on tensor cores, fed by `cp.async`.
+        Mma = "mma",
+        /// The `wmma` instructions.
+        Wmma = "wmma",
+        /// Fused multiply-add on CUDA cores.
+        Simt = "simt",
+    }
+}
+
+words! {
+    /// How a block's warps divide its tiles.
+    #[non_exhaustive]
+    Schedule, "schedule" {
+        /// All warps share each tile.
+        Cooperative = "cooperative",
+        /// Two warpgroups take turns, so that one's epilogue hides behind the other's MMAs.
+        Pingpong = "pingpong",
+    }
+}
+
+words! {
+    /// How precisely products are summed.
+    #[non_exhaustive]
+    Accumulation, "accumulation" {
+        /// In the accumulator's type. fp8 products are promoted into it once per stage.
+        Full = "full",
+        /// fp8 only: the whole sum stays in the tensor cores, which keep about 14 bits.
+        Fast = "fast",
+    }
+}
+
+words! {
+    /// The side of D that a vector runs along.
+    Axis, "axis" {
+        /// One value for each row of D.
+        PerRow = "per_row",
+        /// One value for each column of D.
+        PerColumn = "per_column",
+    }
+}
+
+/// The element types of a product. C has D's type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Types {
+    /// Of A.
+    pub a: DataType,
+    /// Of B.
+    pub b: DataType,
+    /// Of the accumulator.
+    pub accum: DataType,
+    /// Of C and D.
+    pub d: DataType,
+}
+
+/// The layouts of a product's matrices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Layouts {
+    /// Of A (m x k).
+    pub a: Layout,
+    /// Of B (k x n).
+    pub b: Layout,
+    /// Of D (m x n).
+    pub d: Layout,
+}
+
+/// A vector that a [`CustomEpilogue`] reads.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct VectorInput {
+    /// Its name in the expression.
+    pub name: Cow<'static, str>,
+    /// The side of the caller's D that it runs along.
+    pub axis: Axis,
+}
+
+/// An element-wise epilogue from a spec, which takes the place of the built-in one.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CustomEpilogue {
+    /// The name that callers select it by.
+    pub name: Cow<'static, str>,
+    /// The expression in Rust syntax, with its spacing normalised.
+    pub expression: Cow<'static, str>,
+    /// The vectors it reads, in the order of the kernel's parameters.
+    pub vectors: Cow<'static, [VectorInput]>,
+    /// The names of the scalars it reads besides `alpha` and `beta`, in the same order.
+    pub scalars: Cow<'static, [Cow<'static, str>]>,
+}
+
+/// Everything that is fixed when a kernel is compiled. It displays as the kernel's name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub struct Instance {
+    /// What it computes.
+    pub kind: Kind,
+    /// What it is compiled for.
+    pub arch: Arch,
+    /// What it multiplies with.
+    pub family: Family,
+    /// Its element types.
+    pub types: Types,
+    /// The layouts that it reads and writes directly.
+    pub layouts: Layouts,
+    /// The part of the product that a block works on at once.
+    pub tile: Extent,
+    /// The warps that share one tile.
+    pub warps: Extent,
+    /// The blocks in a cluster. Those along m and n share operands; those along k split the sum.
+    pub cluster: Extent,
+    /// The tiles of A and B that shared memory holds.
+    pub stages: u32,
+    /// How warps divide tiles.
+    pub schedule: Schedule,
+    /// How precisely products are summed.
+    pub accumulation: Accumulation,
+    /// The spec's own epilogue, if it gave one.
+    pub epilogue: Option<CustomEpilogue>,
+}
+
+impl Instance {
+    /// For the generator and its registration code; the arguments are the fields in order.
+    #[doc(hidden)]
+    #[expect(clippy::too_many_arguments, reason = "stands in for a struct literal in other crates")]
+    pub const fn from_fields(
+        kind: Kind,
+        arch: Arch,
+        family: Family,
+        types: Types,
+        layouts: Layouts,
+        tile: Extent,
+        warps: Extent,
+        cluster: Extent,
+        stages: u32,
+        schedule: Schedule,
+        accumulation: Accumulation,
+        epilogue: Option<CustomEpilogue>,
+    ) -> Self {
+        Self { kind, arch, family, types, layouts, tile, warps, cluster, stages, schedule, accumulation, epilogue }
+    }
+}

@@ -1,0 +1,66 @@
+//! Kernel names. A name is a C identifier, depends on its instance alone, and never changes.
+//!
+//! An option at its default adds nothing. The layouts come last, so that no name contains another
+//! and a whole name selects one kernel even as an unanchored pattern.
+
+use std::fmt;
+
+use crate::{Accumulation, CustomEpilogue, DataType, Extent, Family, Instance, Layout, Schedule};
+
+impl fmt::Display for Instance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { kind, arch, family, types, layouts, tile, warps, cluster, stages, .. } = self;
+        let prefix = match (family, types.accum) {
+            (Family::Wmma, _) => "wmma_",
+            (_, DataType::F64) => "d",
+            (_, DataType::F16) => "h",
+            (_, DataType::S32) => "i",
+            _ if types.a == DataType::F32 => "s",
+            _ => "",
+        };
+        write!(f, "{prefix}{kind}_sm{}_{family}", arch.compute_capability())?;
+        write!(f, "_{}_{}_{}_{}_{tile}_w{}", types.a, types.b, types.accum, types.d, Brief(*warps))?;
+        if *cluster != Extent::ONE {
+            write!(f, "_c{}", Brief(*cluster))?;
+        }
+        write!(f, "_s{stages}")?;
+        if self.schedule != Schedule::Cooperative {
+            write!(f, "_{}", self.schedule)?;
+        }
+        if self.accumulation != Accumulation::Full {
+            write!(f, "_{}", self.accumulation)?;
+        }
+        if let Some(epilogue) = &self.epilogue {
+            write!(f, "_{}_{:08x}", epilogue.name, fingerprint(epilogue))?;
+        }
+        write!(f, "_{}{}{}", letter(layouts.a), letter(layouts.b), letter(layouts.d))
+    }
+}
+
+/// An extent without its k when that is 1.
+struct Brief(Extent);
+
+impl fmt::Display for Brief {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Extent { m, n, k: 1 } => write!(f, "{m}x{n}"),
+            whole => write!(f, "{whole}"),
+        }
+    }
+}
+
+/// BLAS's letters: column-major is "not transposed".
+fn letter(layout: Layout) -> char {
+    match layout {
+        Layout::Row => 't',
+        Layout::Column => 'n',
+    }
+}
+
+/// Tells apart two epilogues of one name: FNV-1a over everything that defines them.
+fn fingerprint(epilogue: &CustomEpilogue) -> u32 {
+    let vectors = epilogue.vectors.iter().flat_map(|vector| [&*vector.name, vector.axis.name()]);
+    let words = [&*epilogue.expression].into_iter().chain(vectors).chain(epilogue.scalars.iter().map(|name| &**name));
+    let bytes = words.flat_map(|word| word.bytes().chain([0]));
+    bytes.fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+}

@@ -1,0 +1,358 @@
+//! Kernel parameter structs, defined once.
+//!
+//! The generator prints each CUDA struct from its [`Param::LAYOUT`], with an assertion on every
+//! offset. Fields have fixed widths.
+
+/// A struct's fields, as the generator prints them.
+#[derive(Clone, Copy, Debug)]
+pub struct StructLayout {
+    /// The type's name in Rust and CUDA.
+    pub name: &'static str,
+    /// Its size in bytes.
+    pub size: usize,
+    /// Its alignment in bytes.
+    pub align: usize,
+    /// Its fields; none for a built-in type.
+    pub fields: &'static [Field],
+}
+
+/// One field of a [`StructLayout`].
+#[derive(Clone, Copy, Debug)]
+pub struct Field {
+    /// The field's name.
+    pub name: &'static str,
+    /// The lines of its documentation.
+    pub doc: &'static [&'static str],
+    /// Its distance from the start of the struct.
+    pub offset: usize,
+    /// Its type, or the type of its elements.
+    pub element: &'static StructLayout,
+    /// Its length if it is an array.
+    pub length: Option<usize>,
+}
+
+/// A type that kernels receive by value.
+pub trait Param: Copy {
+    /// The type, or the type of its elements.
+    const LAYOUT: &'static StructLayout;
+    /// The length of an array.
+    const LENGTH: Option<usize> = None;
+}
+
+impl<T: Param, const N: usize> Param for [T; N] {
+    const LAYOUT: &'static StructLayout = T::LAYOUT;
+    const LENGTH: Option<usize> = Some(N);
+}
+
+macro_rules! layout {
+    ($type:ty, $fields:expr) => {
+        &StructLayout { name: stringify!($type), size: size_of::<$type>(), align: align_of::<$type>(), fields: $fields }
+    };
+}
+
+impl Param for u32 {
+    const LAYOUT: &'static StructLayout = layout!(u32, &[]);
+}
+
+impl Param for u64 {
+    const LAYOUT: &'static StructLayout = layout!(u64, &[]);
+}
+
+/// Declares `#[repr(C)]` structs together with their layouts.
+macro_rules! params {
+    ($($(#[$meta:meta])* struct $name:ident { $($(#[doc = $doc:literal])* $field:ident: $type:ty,)* })*) => {$(
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        #[repr(C)]
+        pub struct $name {
+            $($(#[doc = $doc])* pub $field: $type,)*
+        }
+
+        impl Param for $name {
+            const LAYOUT: &'static StructLayout = layout!($name, &[$(Field {
+                name: stringify!($field),
+                doc: &[$($doc),*],
+                offset: std::mem::offset_of!($name, $field),
+                element: <$type>::LAYOUT,
+                length: <$type>::LENGTH,
+            }),*]);
+        }
+    )*};
+}
+
+/// The vectors that an epilogue can read.
+pub const EPILOGUE_VECTORS: usize = 4;
+/// The scalars that a custom epilogue can read besides alpha and beta.
+pub const EPILOGUE_SCALARS: usize = 4;
+
+/// Declares constants for the host, and lists them for the generator to print.
+macro_rules! constants {
+    ($($(#[$meta:meta])* $name:ident = $value:literal;)*) => {
+        $($(#[$meta])* pub const $name: u32 = $value;)*
+        /// The names and values of the constants that kernels share with the host.
+        pub const CONSTANTS: &[(&str, u32)] = &[$((stringify!($name), $name)),*];
+    };
+}
+
+constants! {
+    /// The built-in epilogue's slot for A's scale.
+    VECTOR_SCALE_A = 0;
+    /// Its slot for B's scale.
+    VECTOR_SCALE_B = 1;
+    /// Its slot for the bias.
+    VECTOR_BIAS = 2;
+    /// Its slot for the scale of the result.
+    VECTOR_SCALE_D = 3;
+    /// `Vector::along`: one value for the whole matrix.
+    ALONG_NOTHING = 0;
+    /// `Vector::along`: one value per row.
+    ALONG_ROWS = 1;
+    /// `Vector::along`: one value per column.
+    ALONG_COLUMNS = 2;
+    /// `Epilogue::activation`: none.
+    ACTIVATION_NONE = 0;
+    /// `Epilogue::activation`: max(x, 0).
+    ACTIVATION_RELU = 1;
+    /// `Epilogue::activation`: GELU in its tanh form.
+    ACTIVATION_GELU = 2;
+    /// `Epilogue::activation`: x / (1 + exp(-x)).
+    ACTIVATION_SILU = 3;
+    /// `Epilogue::flags`: the result is the bare sum.
+    FLAG_PLAIN = 1;
+    /// `Epilogue::flags`: C is read.
+    FLAG_READS_C = 2;
+    /// `Epilogue::flags`: C is added after the activation.
+    FLAG_RESIDUAL = 4;
+    /// `Epilogue::flags`: C's tensor map is set.
+    FLAG_C_BY_TMA = 8;
+    /// `Epilogue::flags`: D's tensor map is set.
+    FLAG_D_BY_TMA = 16;
+    /// `Epilogue::flags`: D is row-major, and each even column is aligned to two elements.
+    FLAG_D_IN_PAIRS = 32;
+    /// `Stream::eviction`: the L2's usual policy.
+    EVICT_NORMAL = 0;
+    /// `Stream::eviction`: read once, so dropped before anything else.
+    EVICT_FIRST = 1;
+    /// Threads in a block of the repack and finish kernels.
+    HELPER_THREADS = 256;
+    /// Lines, and bytes of each, that a block of the repack kernel transposes at once.
+    TRANSPOSE_TILE = 128;
+}
+
+params! {
+    /// An opaque `CUtensorMap`.
+    #[repr(align(128))]
+    struct TensorMap {
+        /// Written by the driver.
+        opaque: [u64; 16],
+    }
+
+    /// Divides any number below 2^31 by a multiplication and a shift.
+    struct Divisor {
+        /// What is divided by.
+        value: u32,
+        /// ceil(2^shift / value).
+        multiplier: u32,
+        /// 31 + ceil(log2(value)).
+        shift: u32,
+    }
+
+    /// The order of tiles: bands of a few tiles' height, each walked across before the next.
+    struct Raster {
+        /// Tiles in one matrix of the batch.
+        matrix_tiles: Divisor,
+        /// Tiles in a full band.
+        band_tiles: Divisor,
+        /// The height of a full band.
+        band_height: Divisor,
+        /// The height of the band that is left over.
+        last_height: Divisor,
+        /// How many bands are full.
+        full_bands: u32,
+        /// 1 if a band's height runs along n, 0 if along m.
+        transposed: u32,
+    }
+
+    /// The work of a launch: whole tiles, then even shares of the remaining tiles' k steps.
+    struct Schedule {
+        /// The order of tiles.
+        raster: Raster,
+        /// Steps along k in a tile.
+        k_steps: Divisor,
+        /// How many shares there are; 1 if there are none.
+        shares: Divisor,
+        /// The shared steps divided by the shares.
+        share_steps: u32,
+        /// The remainder of that division.
+        extra_steps: u32,
+        /// Tiles that one worker finishes alone.
+        whole_tiles: u32,
+        /// Whole tiles plus shares.
+        items: u32,
+    }
+
+    /// Where the parts of a shared tile meet.
+    struct Reduction {
+        /// Address of the partial sums.
+        partials: u64,
+        /// Address of zeroed arrival counts, or 0 if a finish kernel adds the parts.
+        counters: u64,
+    }
+
+    /// A batch of matrices in global memory. Strides are in elements.
+    struct Matrix {
+        /// Address of the first element.
+        address: u64,
+        /// From one row to the next.
+        row_stride: u64,
+        /// From one column to the next.
+        column_stride: u64,
+        /// From one matrix to the next.
+        batch_stride: u64,
+    }
+
+    /// Values that are broadcast over D.
+    struct Vector {
+        /// Address of the first value, or 0 if there is no vector.
+        address: u64,
+        /// Elements from one matrix's vector to the next.
+        batch_stride: u64,
+        /// An ALONG_ constant.
+        along: u32,
+        /// 1 if the values are f32, 0 if they have D's type.
+        is_f32: u32,
+    }
+
+    /// What turns sums into D. Scalars are the bits of the type that the epilogue computes in.
+    struct Epilogue {
+        /// Rows of D.
+        m: u32,
+        /// Columns of D.
+        n: u32,
+        /// FLAG_ constants.
+        flags: u32,
+        /// An ACTIVATION_ constant.
+        activation: u32,
+        /// The result.
+        d: Matrix,
+        /// Multiplies the sum.
+        alpha: u64,
+        /// Multiplies C.
+        beta: u64,
+        /// The source.
+        c: Matrix,
+        /// The VECTOR_ slots, or a custom epilogue's vectors.
+        vectors: [Vector; EPILOGUE_VECTORS],
+        /// A custom epilogue's scalars.
+        scalars: [u64; EPILOGUE_SCALARS],
+    }
+
+    /// How TMA reads an operand.
+    struct Stream {
+        /// 1, or 0 if every matrix of the batch is the same.
+        batch_step: u32,
+        /// An EVICT_ constant.
+        eviction: u32,
+    }
+
+    /// The parameters of a kernel that is fed by TMA.
+    struct TmaGemm {
+        /// The map of A.
+        a_map: TensorMap,
+        /// The map of B.
+        b_map: TensorMap,
+        /// The map of C.
+        c_map: TensorMap,
+        /// The map of D.
+        d_map: TensorMap,
+        /// The work.
+        schedule: Schedule,
+        /// How A is read.
+        a: Stream,
+        /// How B is read.
+        b: Stream,
+        /// The epilogue.
+        epilogue: Epilogue,
+        /// Where shared tiles meet.
+        reduction: Reduction,
+    }
+
+    /// The parameters of a kernel that computes its own addresses.
+    struct PointerGemm {
+        /// A, m x k.
+        a: Matrix,
+        /// B, k x n.
+        b: Matrix,
+        /// The length of the sum.
+        k: u64,
+        /// The work.
+        schedule: Schedule,
+        /// The epilogue.
+        epilogue: Epilogue,
+        /// Where shared tiles meet.
+        reduction: Reduction,
+    }
+
+    /// The parameters of the kernel that adds partial sums and applies the epilogue.
+    struct Finish {
+        /// The order of tiles in the launch that wrote the sums.
+        raster: Raster,
+        /// Fragments of 16 x 8 sums across a cluster's tile.
+        fragments_across: u32,
+        /// Fragments down a cluster's tile.
+        fragments_down: u32,
+        /// How many tiles there are.
+        tiles: u32,
+        /// Parts of each tile; with none, every sum is zero.
+        parts: u32,
+        /// Address of the partial sums.
+        partials: u64,
+        /// The epilogue.
+        epilogue: Epilogue,
+    }
+
+    /// One operand's copy into aligned memory. Lengths and strides are in bytes.
+    struct OperandCopy {
+        /// Address of the first line.
+        source: u64,
+        /// From one source line to the next.
+        source_pitch: u64,
+        /// From one source matrix to the next.
+        source_batch_stride: u64,
+        /// Address of the copy, a multiple of 16.
+        target: u64,
+        /// From one line of the copy to the next, a multiple of 16.
+        target_pitch: u64,
+        /// From one matrix of the copy to the next, a multiple of 16.
+        target_batch_stride: u64,
+        /// The length of a source line.
+        line_bytes: u64,
+        /// Lines in a source matrix.
+        lines: u32,
+        /// How many matrices there are.
+        matrices: u32,
+        /// The size of an element if the copy transposes, otherwise 0.
+        transposed_bytes: u32,
+        /// The blocks of the grid that work on this copy.
+        blocks: u32,
+    }
+
+    /// The parameters of the repack kernel.
+    struct Repack {
+        /// The copies; an unused one has no blocks.
+        copies: [OperandCopy; 2],
+    }
+}
+
+impl Divisor {
+    /// The divisor for `value`, which is at least 1 and at most 2^31.
+    pub fn new(value: u32) -> Self {
+        let shift = 31 + value.next_power_of_two().trailing_zeros();
+        Self { value, multiplier: (1_u64 << shift).div_ceil(u64::from(value)) as u32, shift }
+    }
+
+    /// `dividend / value`, computed as kernels do.
+    pub fn divide(self, dividend: u32) -> u32 {
+        ((u64::from(dividend) * u64::from(self.multiplier)) >> self.shift) as u32
+    }
+}
