@@ -1,1 +1,6 @@
-//! x
+//! Turns YAML kernel specs into CUDA source, PTX, cubins and Rust registration code.
+
+mod expression;
+mod suggest;
+
+pub use expression::{Expression, ExpressionError, Inputs};

@@ -1,0 +1,219 @@
+//! The expression tree, its value and its two spellings.
+
+use falchion_core::CustomEpilogue;
+
+use super::Inputs;
+
+#[derive(Clone, Debug)]
+pub(super) enum Node {
+    /// Finite and not negative.
+    Number(f64),
+    Variable(Variable),
+    Negate(Box<Node>),
+    Binary(Box<Node>, Operator, Box<Node>),
+    /// Holds exactly as many arguments as the function takes.
+    Call(&'static Function, Vec<Node>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Variable {
+    Acc,
+    C,
+    Alpha,
+    Beta,
+    Vector(usize),
+    Scalar(usize),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Operator {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+}
+
+#[derive(Debug)]
+pub(super) struct Function {
+    pub(super) name: &'static str,
+    cuda: &'static str,
+    value: Value,
+}
+
+#[derive(Debug)]
+enum Value {
+    Unary(fn(f64) -> f64),
+    Binary(fn(f64, f64) -> f64),
+}
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    Function { name: "max", cuda: "maximum", value: Value::Binary(maximum) },
+    Function { name: "min", cuda: "minimum", value: Value::Binary(|x, y| -maximum(-x, -y)) },
+    Function { name: "abs", cuda: "fabs", value: Value::Unary(f64::abs) },
+    Function { name: "exp", cuda: "exp", value: Value::Unary(f64::exp) },
+    Function { name: "ln", cuda: "log", value: Value::Unary(f64::ln) },
+    Function { name: "sqrt", cuda: "sqrt", value: Value::Unary(f64::sqrt) },
+    Function { name: "tanh", cuda: "tanh", value: Value::Unary(f64::tanh) },
+    Function { name: "relu", cuda: "relu", value: Value::Unary(|x| maximum(x, 0.0)) },
+    Function { name: "gelu", cuda: "gelu", value: Value::Unary(gelu) },
+    Function { name: "silu", cuda: "silu", value: Value::Unary(|x| x * sigmoid(x)) },
+    Function { name: "sigmoid", cuda: "sigmoid", value: Value::Unary(sigmoid) },
+];
+
+/// Unlike `f64::max`, this keeps a NaN, as the kernels do.
+fn maximum(x: f64, y: f64) -> f64 {
+    if x.is_nan() || y.is_nan() { f64::NAN } else { x.max(y) }
+}
+
+fn sigmoid(x: f64) -> f64 {
+    1.0 / (1.0 + (-x).exp())
+}
+
+/// The tanh form.
+fn gelu(x: f64) -> f64 {
+    0.5 * x * (1.0 + (std::f64::consts::FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh())
+}
+
+impl Function {
+    pub(super) fn arity(&self) -> usize {
+        match self.value {
+            Value::Unary(_) => 1,
+            Value::Binary(_) => 2,
+        }
+    }
+}
+
+/// How tightly a node binds, in Rust and C++ alike.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Precedence {
+    Sum,
+    Product,
+    Negation,
+    Atom,
+}
+
+impl Node {
+    pub(super) fn evaluate(&self, inputs: &Inputs<'_>) -> f64 {
+        match self {
+            Self::Number(number) => *number,
+            Self::Variable(variable) => match *variable {
+                Variable::Acc => inputs.acc,
+                Variable::C => inputs.c,
+                Variable::Alpha => inputs.alpha,
+                Variable::Beta => inputs.beta,
+                Variable::Vector(index) => inputs.vectors.get(index).copied().unwrap_or(f64::NAN),
+                Variable::Scalar(index) => inputs.scalars.get(index).copied().unwrap_or(f64::NAN),
+            },
+            Self::Negate(operand) => -operand.evaluate(inputs),
+            Self::Binary(left, operator, right) => {
+                let (left, right) = (left.evaluate(inputs), right.evaluate(inputs));
+                match operator {
+                    Operator::Add => left + right,
+                    Operator::Subtract => left - right,
+                    Operator::Multiply => left * right,
+                    Operator::Divide => left / right,
+                }
+            }
+            Self::Call(function, arguments) => match function.value {
+                Value::Unary(value) => value(arguments[0].evaluate(inputs)),
+                Value::Binary(value) => value(arguments[0].evaluate(inputs), arguments[1].evaluate(inputs)),
+            },
+        }
+    }
+
+    pub(super) fn reads(&self, wanted: Variable) -> bool {
+        match self {
+            Self::Number(_) => false,
+            Self::Variable(variable) => *variable == wanted,
+            Self::Negate(operand) => operand.reads(wanted),
+            Self::Binary(left, _, right) => left.reads(wanted) || right.reads(wanted),
+            Self::Call(_, arguments) => arguments.iter().any(|argument| argument.reads(wanted)),
+        }
+    }
+
+    /// The text, with just the parentheses that keep the order of evaluation.
+    pub(super) fn print(&self, spelling: &impl Spelling) -> String {
+        // `--x` is a decrement in C++, so an operand as loose as its operator is enclosed too.
+        let tighter = |operand: &Self| match operand.precedence() > self.precedence() {
+            true => operand.print(spelling),
+            false => format!("({})", operand.print(spelling)),
+        };
+        match self {
+            Self::Number(number) => spelling.number(*number),
+            Self::Variable(variable) => spelling.variable(*variable),
+            Self::Negate(operand) => format!("-{}", tighter(operand)),
+            Self::Binary(left, operator, right) => {
+                let left = if left.precedence() == self.precedence() { left.print(spelling) } else { tighter(left) };
+                let sign = match operator {
+                    Operator::Add => '+',
+                    Operator::Subtract => '-',
+                    Operator::Multiply => '*',
+                    Operator::Divide => '/',
+                };
+                format!("{left} {sign} {}", tighter(right))
+            }
+            Self::Call(function, arguments) => {
+                let arguments: Vec<_> = arguments.iter().map(|argument| argument.print(spelling)).collect();
+                format!("{}({})", spelling.function(function), arguments.join(", "))
+            }
+        }
+    }
+
+    fn precedence(&self) -> Precedence {
+        match self {
+            Self::Binary(_, Operator::Add | Operator::Subtract, _) => Precedence::Sum,
+            Self::Binary(_, Operator::Multiply | Operator::Divide, _) => Precedence::Product,
+            Self::Negate(_) => Precedence::Negation,
+            Self::Number(_) | Self::Variable(_) | Self::Call(..) => Precedence::Atom,
+        }
+    }
+}
+
+/// How a language writes the leaves of the tree.
+pub(super) trait Spelling {
+    fn number(&self, number: f64) -> String;
+    fn variable(&self, variable: Variable) -> String;
+    fn function(&self, function: &Function) -> &'static str;
+}
+
+/// Vectors and scalars go by index, so that a spec's names never reach the CUDA source.
+pub(super) struct Cuda;
+
+impl Spelling for Cuda {
+    fn number(&self, number: f64) -> String {
+        format!("Real({number:?})")
+    }
+
+    fn variable(&self, variable: Variable) -> String {
+        match variable {
+            Variable::Acc => "sum".into(),
+            Variable::C => "c".into(),
+            Variable::Alpha => "alpha".into(),
+            Variable::Beta => "beta".into(),
+            Variable::Vector(index) => format!("vector[{index}]"),
+            Variable::Scalar(index) => format!("scalar[{index}]"),
+        }
+    }
+
+    fn function(&self, function: &Function) -> &'static str {
+        function.cuda
+    }
+}
+
+/// The spelling of specs.
+pub(super) struct Canonical<'a>(pub(super) &'a CustomEpilogue);
+
+impl Spelling for Canonical<'_> {
+    fn number(&self, number: f64) -> String {
+        format!("{number:?}")
+    }
+
+    fn variable(&self, variable: Variable) -> String {
+        let named = super::parse::variables(self.0).find(|(_, candidate)| *candidate == variable);
+        named.expect("the tree was parsed with these names").0.into()
+    }
+
+    fn function(&self, function: &Function) -> &'static str {
+        function.name
+    }
+}
