@@ -1,6 +1,6 @@
 //! Compilation targets and their limits.
 
-use crate::word::words;
+use crate::words;
 
 words! {
     /// The GPU architecture that a kernel is compiled for.

@@ -1,6 +1,6 @@
 //! Element types.
 
-use crate::word::words;
+use crate::words;
 
 words! {
     /// The type of a matrix's elements, or of an accumulator.

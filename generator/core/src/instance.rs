@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::word::words;
+use crate::words;
 use crate::{Arch, DataType, Extent, Layout};
 
 words! {
@@ -74,6 +74,16 @@ pub struct Types {
     pub d: DataType,
 }
 
+impl Types {
+    /// The type that the epilogue computes in: D's if that is `f64` or `s32`, otherwise `f32`.
+    pub const fn epilogue_type(self) -> DataType {
+        match self.d {
+            DataType::F64 | DataType::S32 => self.d,
+            _ => DataType::F32,
+        }
+    }
+}
+
 /// The layouts of a product's matrices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Layouts {
@@ -95,6 +105,7 @@ pub struct VectorInput {
 }
 
 /// An element-wise epilogue from a spec, which takes the place of the built-in one.
+/// It displays as it appears in kernel names: its name and a hash of the rest.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CustomEpilogue {
     /// The name that callers select it by.

@@ -1,6 +1,6 @@
 //! Matrix layouts.
 
-use crate::word::words;
+use crate::words;
 
 words! {
     /// Which elements of a matrix are adjacent in memory.

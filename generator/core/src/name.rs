@@ -31,9 +31,15 @@ impl fmt::Display for Instance {
             write!(f, "_{}", self.accumulation)?;
         }
         if let Some(epilogue) = &self.epilogue {
-            write!(f, "_{}_{:08x}", epilogue.name, fingerprint(epilogue))?;
+            write!(f, "_{epilogue}")?;
         }
         write!(f, "_{}{}{}", letter(layouts.a), letter(layouts.b), letter(layouts.d))
+    }
+}
+
+impl fmt::Display for CustomEpilogue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}_{:08x}", self.name, fingerprint(self))
     }
 }
 

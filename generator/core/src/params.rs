@@ -135,8 +135,8 @@ constants! {
     EVICT_FIRST = 1;
     /// Threads in a block of the repack and finish kernels.
     HELPER_THREADS = 256;
-    /// Lines, and bytes of each, that a block of the repack kernel transposes at once.
-    TRANSPOSE_TILE = 128;
+    /// The 16-byte pieces that a block of the repack kernel moves.
+    REPACK_PIECES = 1024;
 }
 
 params! {
@@ -233,6 +233,8 @@ params! {
         flags: u32,
         /// An ACTIVATION_ constant.
         activation: u32,
+        /// A bit for each VECTOR_ slot at which the built-in epilogue has anything to do.
+        slots: u32,
         /// The result.
         d: Matrix,
         /// Multiplies the sum.
@@ -253,6 +255,8 @@ params! {
         batch_step: u32,
         /// An EVICT_ constant.
         eviction: u32,
+        /// The k steps to draw into the L2 while the previous grid finishes.
+        prefetch_steps: u32,
     }
 
     /// The parameters of a kernel that is fed by TMA.
@@ -315,6 +319,8 @@ params! {
     struct OperandCopy {
         /// Address of the first line.
         source: u64,
+        /// Address just past the last element.
+        source_end: u64,
         /// From one source line to the next.
         source_pitch: u64,
         /// From one source matrix to the next.
@@ -329,17 +335,21 @@ params! {
         line_bytes: u64,
         /// Lines in a source matrix.
         lines: u32,
-        /// How many matrices there are.
-        matrices: u32,
         /// The size of an element if the copy transposes, otherwise 0.
         transposed_bytes: u32,
-        /// The blocks of the grid that work on this copy.
-        blocks: u32,
+        /// The logarithm of a patch's width in pieces; 3 if the copy transposes.
+        width_log2: u32,
+        /// Patches along a line.
+        patches_across: Divisor,
+        /// Patches down a matrix.
+        patches_down: Divisor,
+        /// All patches; each is one block's work.
+        patches: u32,
     }
 
     /// The parameters of the repack kernel.
     struct Repack {
-        /// The copies; an unused one has no blocks.
+        /// The copies; an unused one has no patches.
         copies: [OperandCopy; 2],
     }
 }

@@ -97,6 +97,13 @@ impl Staging {
             Layout::Column => (WARP_ROWS, box_columns),
         };
         let chunk_bytes = WARP_ROWS * chunk_columns * element_bytes;
-        Self { chunk_columns, box_columns, line_bytes: line_elements * element_bytes, line_elements, lines, chunk_bytes }
+        Self {
+            chunk_columns,
+            box_columns,
+            line_bytes: line_elements * element_bytes,
+            line_elements,
+            lines,
+            chunk_bytes,
+        }
     }
 }

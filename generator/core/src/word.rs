@@ -5,9 +5,16 @@ use std::fmt;
 /// A word that names no variant of the enum it was parsed as.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UnknownWord {
-    pub(crate) word: String,
-    pub(crate) what: &'static str,
-    pub(crate) known: &'static [&'static str],
+    word: String,
+    what: &'static str,
+    known: &'static [&'static str],
+}
+
+impl UnknownWord {
+    #[doc(hidden)]
+    pub fn new(word: &str, what: &'static str, known: &'static [&'static str]) -> Self {
+        Self { word: word.into(), what, known }
+    }
 }
 
 impl fmt::Display for UnknownWord {
@@ -19,6 +26,7 @@ impl fmt::Display for UnknownWord {
 impl std::error::Error for UnknownWord {}
 
 /// Declares an enum with `ALL`, `name`, `Display` and a `FromStr` that ignores case and padding.
+#[macro_export]
 macro_rules! words {
     ($(#[$meta:meta])* $name:ident, $what:literal { $($(#[$variant_meta:meta])* $variant:ident = $word:literal,)* }) => {
         $(#[$meta])*
@@ -51,10 +59,8 @@ macro_rules! words {
             fn from_str(word: &str) -> Result<Self, Self::Err> {
                 let word = word.trim();
                 let found = Self::ALL.iter().find(|variant| variant.name().eq_ignore_ascii_case(word));
-                found.copied().ok_or_else(|| $crate::UnknownWord { word: word.into(), what: $what, known: &[$($word),*] })
+                found.copied().ok_or_else(|| $crate::UnknownWord::new(word, $what, &[$($word),*]))
             }
         }
     };
 }
-
-pub(crate) use words;

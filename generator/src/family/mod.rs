@@ -1,0 +1,236 @@
+//! What each family of kernels accepts, what its instances need, and which parts they are made of.
+
+mod wgmma;
+
+use falchion_core::{
+    Accumulation, Arch, ArchLimits, CustomEpilogue, DataType, Extent, Family, Instance, Kind, Layouts, Resources,
+    Schedule, Types,
+};
+
+use crate::render::Part;
+
+/// The most stages that any ring has.
+const MAX_STAGES: u32 = 32;
+/// No side of a tile, a block or a cluster comes near this, and below it no product overflows.
+const MAX_SIDE: u32 = 1024;
+
+/// One combination from a spec, before its defaults are filled in and its rules checked.
+#[derive(Clone, Debug)]
+pub struct Draft {
+    pub kind: Kind,
+    pub arch: Arch,
+    /// `None` is the fastest family for the types on the architecture.
+    pub family: Option<Family>,
+    pub types: Types,
+    pub layouts: Layouts,
+    pub tile: Extent,
+    /// `None` leaves it to the family.
+    pub warps: Option<Extent>,
+    pub cluster: Extent,
+    /// `None` fills shared memory.
+    pub stages: Option<u32>,
+    pub schedule: Schedule,
+    pub accumulation: Accumulation,
+    pub epilogue: Option<CustomEpilogue>,
+}
+
+/// Why a combination is not a kernel.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    /// A short label to count dropped combinations by.
+    pub rule: &'static str,
+    /// The spec key that is most to blame.
+    pub key: &'static str,
+    /// The need, the limit and a way out.
+    pub message: String,
+}
+
+/// Returns a [`Refusal`] from the enclosing function unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $rule:literal, $key:literal, $($message:tt)*) => {
+        if !$condition {
+            return Err($crate::family::Refusal { rule: $rule, key: $key, message: format!($($message)*) });
+        }
+    };
+}
+
+pub(crate) use require;
+
+/// One family's rules and parts.
+trait Design {
+    /// The warps for a spec that names none.
+    fn default_warps(&self, draft: &Draft) -> Extent;
+    /// Checks everything but shared memory's size. The other methods may assume that this passed.
+    fn check(&self, instance: &Instance) -> Result<(), Refusal>;
+    /// What a launch needs.
+    fn resources(&self, instance: &Instance) -> Resources;
+    /// The kernel's source, in order.
+    fn parts(&self, instance: &Instance) -> Vec<Part>;
+}
+
+fn design(_family: Family) -> &'static dyn Design {
+    &wgmma::Wgmma
+}
+
+fn default_family(draft: &Draft) -> Family {
+    match (draft.types.a, draft.arch) {
+        (DataType::F32, _) => Family::Simt,
+        (DataType::F64, _) | (_, Arch::Sm80) => Family::Mma,
+        _ => Family::Wgmma,
+    }
+}
+
+/// Fills in `draft`'s defaults and checks every rule.
+pub fn resolve(draft: &Draft) -> Result<Instance, Refusal> {
+    check_sides(draft)?;
+    check_types(draft)?;
+    let family = draft.family.unwrap_or_else(|| default_family(draft));
+    let design = design(family);
+    let mut instance = Instance::from_fields(
+        draft.kind,
+        draft.arch,
+        family,
+        draft.types,
+        draft.layouts,
+        draft.tile,
+        draft.warps.unwrap_or_else(|| design.default_warps(draft)),
+        draft.cluster,
+        draft.stages.unwrap_or(2),
+        draft.schedule,
+        draft.accumulation,
+        draft.epilogue.clone(),
+    );
+    let Instance { arch, tile, stages, .. } = instance;
+    require!(
+        (2..=MAX_STAGES).contains(&stages),
+        "stage count",
+        "stages",
+        "a ring has 2 to {MAX_STAGES} stages, not {stages}; use a number in that range, or `auto`"
+    );
+    design.check(&instance)?;
+
+    let limit = ArchLimits::of(arch).smem_bytes_per_block;
+    let need = design.resources(&instance).smem_bytes;
+    let most = (2..=MAX_STAGES).take_while(|&stages| {
+        instance.stages = stages;
+        design.resources(&instance).smem_bytes <= limit
+    });
+    let most = most.last();
+    let way_out = most.map(|most| format!("{most} stages or ")).unwrap_or_default();
+    require!(
+        need <= limit,
+        "shared memory",
+        "tile",
+        "tile {tile} with {stages} stages of {} needs {need} bytes of shared memory ({} for the stages), but {arch} \
+         allows {limit}; use {way_out}a smaller tile",
+        draft.types.a,
+        stages * stage_bytes(draft)
+    );
+    instance.stages = draft.stages.or(most).unwrap_or(stages);
+    Ok(instance)
+}
+
+fn stage_bytes(Draft { tile, types, .. }: &Draft) -> u32 {
+    (tile.m * types.a.bytes() + tile.n * types.b.bytes()) * tile.k
+}
+
+fn check_sides(draft: &Draft) -> Result<(), Refusal> {
+    let Draft { arch, tile, cluster, .. } = *draft;
+    let sane = |Extent { m, n, k }: Extent| [m, n, k].iter().all(|side| (1..=MAX_SIDE).contains(side));
+    require!(sane(tile), "tile size", "tile", "each side of tile {tile} must be 1 to {MAX_SIDE}; try 128x128x64");
+    let warps = draft.warps.unwrap_or(Extent::ONE);
+    require!(
+        (1..=32).contains(&warps.volume()),
+        "warp count",
+        "warps",
+        "a block has 1 to 32 warps, not {warps}; leave `warps` out to have them chosen"
+    );
+    let limit = ArchLimits::of(arch).cluster_blocks;
+    require!(
+        (1..=limit).contains(&cluster.volume()),
+        "cluster size",
+        "cluster",
+        "cluster {cluster} has {} blocks, but {arch} allows 1 to {limit}; use a smaller cluster, such as 1x1",
+        cluster.volume()
+    );
+    // Refusing what cannot fit by its stages alone also tells the user first what no other change would mend.
+    let limit = ArchLimits::of(arch).smem_bytes_per_block;
+    let stages = draft.stages.unwrap_or(2);
+    let need = u64::from(stages) * u64::from(stage_bytes(draft));
+    require!(
+        need <= u64::from(limit),
+        "shared memory",
+        "tile",
+        "tile {tile} with {stages} stages of {} needs {need} bytes of shared memory, but {arch} allows {limit}; use \
+         fewer stages (`stages: auto` finds the most that fit) or a smaller tile",
+        draft.types.a
+    );
+    Ok(())
+}
+
+/// The rules on types that hold in every family.
+fn check_types(draft: &Draft) -> Result<(), Refusal> {
+    use DataType::{Bf16, E4m3, E5m2, F16, F32, F64, S8, S32, Tf32, U8};
+    let Types { a, b, accum, d } = draft.types;
+    let (partners, accumulators): (&[_], &[_]) = match a {
+        F16 => (&[F16], &[F32, F16]),
+        E4m3 | E5m2 => (&[E4m3, E5m2], &[F32]),
+        S8 | U8 => (&[S8, U8], &[S32]),
+        F64 => (&[F64], &[F64]),
+        Bf16 | Tf32 | F32 => (&[a], &[F32]),
+        _ => (&[], &[]),
+    };
+    let list = |types: &[DataType]| types.iter().map(|dtype| dtype.name()).collect::<Vec<_>>().join(" or ");
+    require!(!partners.is_empty(), "operand types", "types", "no kernel multiplies {a}; use s8, u8 or a float type");
+    require!(
+        partners.contains(&b),
+        "operand types",
+        "types",
+        "{a} cannot be multiplied by {b}; use b: {}",
+        list(partners)
+    );
+    require!(
+        accumulators.contains(&accum),
+        "accumulator type",
+        "types",
+        "{a} products cannot be summed in {accum}; use accum: {}",
+        list(accumulators)
+    );
+    let outputs: &[_] = match (accum, draft.arch) {
+        (F64, _) => &[F64],
+        (S32, _) => &[S32, F32, F16, Bf16, S8, U8],
+        (_, Arch::Sm80) => &[F32, F16, Bf16],
+        _ => &[F32, F16, Bf16, E4m3, E5m2],
+    };
+    require!(
+        outputs.contains(&d),
+        "output type",
+        "types",
+        "{accum} sums cannot be stored as {d} on {}; use d: {}",
+        draft.arch,
+        list(outputs)
+    );
+    require!(
+        draft.accumulation == Accumulation::Full || a.is_fp8(),
+        "fast accumulation",
+        "accumulation",
+        "fast accumulation is for e4m3 and e5m2, not {a}; leave `accumulation` out"
+    );
+    require!(
+        draft.epilogue.is_none() || d != S32,
+        "integer epilogue",
+        "epilogue",
+        "an expression is computed in floating point, so it cannot give exact s32; use d: f32, or leave `epilogue` out"
+    );
+    Ok(())
+}
+
+/// What a launch of `instance` needs.
+pub fn resources(instance: &Instance) -> Resources {
+    design(instance.family).resources(instance)
+}
+
+/// The parts of `instance`'s kernel, in order.
+pub fn parts(instance: &Instance) -> Vec<Part> {
+    design(instance.family).parts(instance)
+}

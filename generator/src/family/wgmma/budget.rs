@@ -1,0 +1,128 @@
+//! How an instance spends its registers and its shared memory.
+
+use falchion_core::tma::{OperandBoxes, Staging};
+use falchion_core::{Accumulation, ArchLimits, DataType, Instance, Schedule};
+
+use super::BLOCK_ROWS;
+
+/// Registers that a consumer needs beside its sums and one chunk of the epilogue, from ptxas's logs.
+const CONSUMER_OVERHEAD: u32 = 40;
+/// Registers that a consumer needs beside its sums while it multiplies.
+const MAINLOOP_OVERHEAD: u32 = 24;
+
+/// The registers that each role asks for with `setmaxnreg`.
+#[derive(Clone, Copy, Debug)]
+pub struct RegisterSplit {
+    pub producer: u32,
+    pub consumer: u32,
+}
+
+/// The warps of a block, and what each holds.
+#[derive(Clone, Copy, Debug)]
+pub struct Roles {
+    /// Warpgroups that multiply.
+    pub consumers: u32,
+    /// Blocks of 64 rows that each of them holds.
+    pub blocks: u32,
+    /// Whether each stage is summed apart and then added to the total.
+    pub promoted: bool,
+    /// The width of an instruction: the tile's, unless promotion leaves too few registers.
+    pub instruction_n: u32,
+    /// Registers for the sums of one block.
+    pub block_registers: u32,
+    /// Registers that a consumer thread needs.
+    pub need: u32,
+}
+
+/// The registers a thread may have when `warps` warps share a multiprocessor's four register files.
+fn registers_among(warps: u32) -> u32 {
+    (512 / warps.div_ceil(4) / 8 * 8).min(255)
+}
+
+impl Roles {
+    pub fn of(instance: &Instance) -> Self {
+        let Instance { types, tile, warps, .. } = instance;
+        let groups = warps.m / 4;
+        let consumers = if instance.schedule == Schedule::Pingpong { 2 } else { groups };
+        let blocks = tile.m / (BLOCK_ROWS * groups);
+        let block_registers = if types.accum == DataType::F16 { tile.n / 4 } else { tile.n / 2 };
+        let sums = blocks * block_registers;
+        let promoted = types.a.is_fp8() && instance.accumulation == Accumulation::Full;
+        let in_mainloop = |n: u32| sums + if promoted { n / 2 } else { 0 } + MAINLOOP_OVERHEAD;
+        let halve = in_mainloop(tile.n) > Self::limit(consumers) && promoted && tile.n.is_multiple_of(16);
+        let instruction_n = if halve { tile.n / 2 } else { tile.n };
+        let in_epilogue = sums + Staging::of(instance).chunk_columns / 2 + CONSUMER_OVERHEAD;
+        let need = in_mainloop(instruction_n).max(in_epilogue);
+        Self { consumers, blocks, promoted, instruction_n, block_registers, need }
+    }
+
+    /// The most registers that each of `consumers` warpgroups can have.
+    pub fn limit(consumers: u32) -> u32 {
+        match consumers {
+            1 => 255,
+            2 => 232,
+            _ => 160,
+        }
+    }
+
+    /// `None` if a lone producer warp leaves the consumers enough. Otherwise the producer is a whole
+    /// warpgroup, since only that can give its registers away.
+    pub fn split(self) -> Option<RegisterSplit> {
+        let split = RegisterSplit {
+            producer: if self.consumers == 2 { 40 } else { 32 },
+            consumer: Self::limit(self.consumers),
+        };
+        (self.need > registers_among(4 * self.consumers + 1)).then_some(split)
+    }
+
+    pub fn threads(self) -> u32 {
+        128 * self.consumers + if self.split().is_some() { 128 } else { 32 }
+    }
+
+    /// Two where they fit, so that the next launch's block can set up beside this one.
+    pub fn resident_blocks(self, instance: &Instance, smem_bytes: u32) -> u32 {
+        let fits = ArchLimits::of(instance.arch).blocks_by_smem(smem_bytes) >= 2;
+        if fits && self.need <= registers_among(2 * self.threads() / 32) { 2 } else { 1 }
+    }
+}
+
+/// Offsets into shared memory. The stages start at 0.
+#[derive(Clone, Copy, Debug)]
+pub struct SmemMap {
+    pub stage_bytes: u32,
+    /// Two chunks for each consumer warp.
+    pub staging: u32,
+    /// The sums that the other blocks along the cluster's k send.
+    pub inbox: u32,
+    pub ring_barriers: u32,
+    pub store_barriers: u32,
+    pub inbox_barriers: u32,
+    pub turn_barriers: u32,
+    pub total_bytes: u32,
+}
+
+impl SmemMap {
+    pub fn of(instance: &Instance) -> Self {
+        let Instance { tile, warps, cluster, stages, .. } = instance;
+        let consumer_warps = 4 * Roles::of(instance).consumers;
+        // The widest swizzle repeats every 1024 bytes, and boxes must start where it does.
+        let stage_bytes =
+            (OperandBoxes::a(instance).bytes() + OperandBoxes::b(instance).bytes()).next_multiple_of(1024);
+        let warp_sum_bytes = 4 * tile.m * tile.n / warps.m;
+        let mut end = stages * stage_bytes;
+        let mut take = |bytes: u32| {
+            end += bytes;
+            end - bytes
+        };
+        Self {
+            stage_bytes,
+            staging: take(consumer_warps * 2 * Staging::of(instance).chunk_bytes),
+            inbox: take(warps.m.div_ceil(cluster.k) * (cluster.k - 1) * warp_sum_bytes),
+            ring_barriers: take(2 * 8 * stages),
+            store_barriers: take(2 * 8 * consumer_warps),
+            inbox_barriers: take(8 * consumer_warps),
+            turn_barriers: take(2 * 8),
+            total_bytes: take(0),
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Which instances the hardware and the templates can serve.
+
+use falchion_core::tma::{OperandBoxes, Staging};
+use falchion_core::{Arch, DataType, Extent, Instance, Layout, Schedule};
+
+use super::budget::Roles;
+use super::{BLOCK_ROWS, INSTRUCTION_K_BYTES};
+use crate::family::{Refusal, require};
+
+/// The longest side of a TMA box, and the widest instruction.
+const MAX_SIDE: u32 = 256;
+
+pub fn check(instance: &Instance) -> Result<(), Refusal> {
+    check_operands(instance)?;
+    check_tile(instance)?;
+    check_roles(instance)?;
+    check_boxes(instance)
+}
+
+fn check_operands(instance: &Instance) -> Result<(), Refusal> {
+    let Instance { arch, types, layouts, .. } = *instance;
+    let a = types.a;
+    require!(
+        arch == Arch::Sm90a,
+        "wgmma architecture",
+        "arch",
+        "wgmma needs sm_90a, not {arch}; use `family: mma` there"
+    );
+    require!(
+        !matches!(a, DataType::F32 | DataType::F64),
+        "wgmma types",
+        "types",
+        "wgmma has no {a} form; leave `family` out"
+    );
+    require!(
+        a.bytes() == 2 || (layouts.a, layouts.b) == (Layout::Row, Layout::Column),
+        "wgmma layouts",
+        "layouts",
+        "wgmma reads {a} only with k contiguous; use a: row and b: column, which serves the other layouts too, by \
+         transposing them first"
+    );
+    Ok(())
+}
+
+fn check_tile(instance: &Instance) -> Result<(), Refusal> {
+    let Instance { types, layouts, tile, .. } = *instance;
+    require!(
+        tile.m.is_multiple_of(BLOCK_ROWS),
+        "tile height",
+        "tile",
+        "tile {tile} has {} rows, but a wgmma instruction has {BLOCK_ROWS}; use {}",
+        tile.m,
+        tile.m.next_multiple_of(BLOCK_ROWS)
+    );
+    let (step, reason) = if layouts.b == Layout::Row {
+        (16, " when B is row-major")
+    } else if types.a.is_integer() && tile.n > 32 {
+        (16, " for integers past 32")
+    } else {
+        (8, "")
+    };
+    require!(
+        tile.n.is_multiple_of(step) && tile.n <= MAX_SIDE,
+        "tile width",
+        "tile",
+        "tile {tile} has {} columns, but wgmma takes multiples of {step} up to {MAX_SIDE}{reason}; use {}",
+        tile.n,
+        tile.n.next_multiple_of(step).min(MAX_SIDE)
+    );
+    let step = INSTRUCTION_K_BYTES / types.a.bytes();
+    require!(
+        tile.k.is_multiple_of(step),
+        "tile depth",
+        "tile",
+        "tile {tile} is {} deep, but one wgmma consumes {step} of {}; use {}",
+        tile.k,
+        types.a,
+        tile.k.next_multiple_of(step)
+    );
+    Ok(())
+}
+
+fn check_roles(instance: &Instance) -> Result<(), Refusal> {
+    let Instance { types, tile, warps, cluster, schedule, .. } = *instance;
+    let most = if schedule == Schedule::Pingpong { 1 } else { 3 };
+    let legal = (1..=most).filter(|groups| tile.m.is_multiple_of(groups * BLOCK_ROWS));
+    let legal: Vec<_> = legal.map(|groups| Extent::new(4 * groups, 1, 1)).collect();
+    require!(
+        legal.contains(&warps),
+        "wgmma warps",
+        "warps",
+        "wgmma stacks groups of 4 warps along m, so a {schedule} tile of {} rows cannot have warps {warps}; use {}",
+        tile.m,
+        legal.iter().map(Extent::to_string).collect::<Vec<_>>().join(" or ")
+    );
+    let roles = Roles::of(instance);
+    let limit = Roles::limit(roles.consumers);
+    require!(
+        roles.need <= limit,
+        "registers",
+        "tile",
+        "a {schedule} tile {tile} needs {} registers a thread, but {} consumer warpgroup(s) can have {limit}; use a \
+         smaller tile",
+        roles.need,
+        roles.consumers
+    );
+    require!(
+        cluster.k == 1 || schedule == Schedule::Cooperative && types.accum != DataType::F16 && cluster.k <= warps.m,
+        "cluster depth",
+        "cluster",
+        "cluster {cluster} splits k, which needs the cooperative schedule, 32-bit sums and a warp for each of the {} \
+         blocks; use {}x{}",
+        cluster.k,
+        cluster.m,
+        cluster.n
+    );
+    Ok(())
+}
+
+fn check_boxes(instance: &Instance) -> Result<(), Refusal> {
+    let Instance { types, tile, cluster, .. } = *instance;
+    for (name, boxes) in [("A", OperandBoxes::a(instance)), ("B", OperandBoxes::b(instance))] {
+        let OperandBoxes { lines, sharers, .. } = boxes;
+        require!(
+            lines.is_multiple_of(8 * sharers),
+            "multicast share",
+            "cluster",
+            "cluster {cluster} shares the {lines} lines of {name}'s tile among {sharers} blocks, but each needs a \
+             multiple of 8; use a smaller cluster, or a tile with {} lines",
+            lines.next_multiple_of(8 * sharers)
+        );
+        require!(
+            boxes.lines_per_load() <= MAX_SIDE,
+            "box size",
+            "tile",
+            "tile {tile} loads {} lines of {name} at once, but TMA allows {MAX_SIDE}; use a smaller tile",
+            boxes.lines_per_load()
+        );
+    }
+    let line_bytes = Staging::of(instance).line_bytes;
+    require!(
+        line_bytes >= 16,
+        "store width",
+        "tile",
+        "tile {tile} stores {} in lines of {line_bytes} bytes, but TMA needs 16; use {} columns",
+        types.d,
+        tile.n.next_multiple_of(16)
+    );
+    Ok(())
+}

@@ -1,0 +1,135 @@
+//! The parts that every family shares.
+//!
+//! A kernel is, in order: [`prelude`], [`scheduler`], [`element_wise`], [`WarpTile::part`], the family's
+//! own loaders, mainloop (`Accumulators`) and `Store`, [`WarpTile::finish`], and the family's skeleton.
+
+use falchion_core::params::Param;
+use falchion_core::{Arch, DataType, Extent, Instance};
+use serde_json::{Value, json};
+
+use super::{Part, structs};
+use crate::Expression;
+
+/// The CUDA type of a register that holds `dtype`, and its letter in inline PTX.
+pub fn register(dtype: DataType) -> (&'static str, &'static str) {
+    match dtype {
+        DataType::F32 => ("float", "f"),
+        DataType::F64 => ("double", "d"),
+        DataType::S32 => ("int", "r"),
+        _ => ("u32", "r"),
+    }
+}
+
+/// The type of the sums that leave the mainloop. f16 sums are widened, which is exact.
+pub fn sum_type(instance: &Instance) -> DataType {
+    match instance.types.accum {
+        DataType::F16 => DataType::F32,
+        other => other,
+    }
+}
+
+fn extent(Extent { m, n, k }: Extent) -> Value {
+    json!({ "m": m, "n": n, "k": k })
+}
+
+/// Basic types, and the struct `P` that the kernel receives.
+pub fn prelude<P: Param>(arch: Arch) -> Vec<Part> {
+    vec![Part::new("ptx/base.cuh.tera", json!({ "dependent_launch": arch >= Arch::Sm90a })), structs::part(P::LAYOUT)]
+}
+
+/// `Scheduler`, `Work`, and the tile and cluster constants.
+pub fn scheduler(instance: &Instance) -> [Part; 2] {
+    let values = json!({ "tile": extent(instance.tile), "cluster": extent(instance.cluster) });
+    [Part::fixed("scheduler/raster.cuh.tera"), Part::new("scheduler/persistent.cuh.tera", values)]
+}
+
+/// Everything up to `fuse`, which applies the epilogue to `chunk_fragments` (at most 8) fragments.
+pub fn element_wise(instance: &Instance, chunk_fragments: u32) -> [Part; 5] {
+    let (sum, d) = (sum_type(instance), instance.types.d);
+    let (sum_name, sum_constraint) = register(sum);
+    let vector_length = 16 / sum.bytes() as usize;
+    let operands: Vec<_> = (0..vector_length).map(|i| format!("%{i}")).collect();
+    let constraints: Vec<_> = ["x", "y", "z", "w"][..vector_length]
+        .iter()
+        .map(|axis| format!("\"={sum_constraint}\"(part.{axis})"))
+        .collect();
+    let fragment = json!({
+        "sum": sum_name,
+        "chunk_fragments": chunk_fragments,
+        "vector": format!("{sum_name}{vector_length}"),
+        "vector_ptx": format!("v{vector_length}.{sum}"),
+        "vector_length": vector_length,
+        "load_operands": operands.join(", "),
+        "load_constraints": constraints.join(", "),
+    });
+
+    let (real, constraint) = register(instance.types.epilogue_type());
+    let scalar_from_bits = match instance.types.epilogue_type() {
+        DataType::F64 => "__longlong_as_double(bits)",
+        DataType::S32 => "int(bits)",
+        _ => "__uint_as_float(u32(bits))",
+    };
+    let convert = json!({
+        "dtype": d.name(),
+        "is_fp8": d.is_fp8(),
+        "real": real,
+        "constraint": constraint,
+        "bits": format!("u{}", 8 * d.bytes()),
+        "pair": format!("u{}", 16 * d.bytes()),
+        "scalar_from_bits": scalar_from_bits,
+    });
+
+    let fuse = match &instance.epilogue {
+        None => Part::new("epilogue/builtin.cuh.tera", json!({ "real": real })),
+        Some(epilogue) => {
+            let expression = Expression::parse(epilogue).expect("an instance's epilogue was checked with its spec");
+            let values = json!({
+                "expression": expression.to_cuda(),
+                "vectors": epilogue.vectors.len(),
+                // C++ has no empty arrays.
+                "vector_slots": epilogue.vectors.len().max(1),
+                "scalar_slots": epilogue.scalars.len().max(1),
+            });
+            Part::new("epilogue/custom.cuh.tera", values)
+        }
+    };
+    [
+        Part::new("epilogue/fragment.cuh.tera", fragment),
+        Part::new("epilogue/convert.cuh.tera", convert),
+        Part::new("epilogue/functions.cuh.tera", json!({ "real": real })),
+        Part::fixed("epilogue/broadcast.cuh.tera"),
+        fuse,
+    ]
+}
+
+/// The sums that one warp holds.
+#[derive(Clone, Copy, Debug)]
+pub struct WarpTile {
+    /// Blocks of 16 rows.
+    pub blocks: u32,
+    /// Rows from the start of one block to the next.
+    pub block_pitch: u32,
+    /// Fragments of 8 columns in a block.
+    pub fragments: u32,
+    /// Fragments that pass through the epilogue at once.
+    pub chunk_fragments: u32,
+    /// Warps that finish a tile.
+    pub warps: u32,
+}
+
+impl WarpTile {
+    /// Its constants.
+    pub fn part(self) -> Part {
+        let Self { blocks, block_pitch, fragments, warps, .. } = self;
+        let values = json!({ "blocks": blocks, "block_pitch": block_pitch, "fragments": fragments, "warps": warps });
+        Part::new("epilogue/warp_tile.cuh.tera", values)
+    }
+
+    /// `finish_tile`, and the reduction that it uses.
+    pub fn finish(self) -> [Part; 2] {
+        let count = self.blocks * self.fragments.div_ceil(self.chunk_fragments);
+        let label = |index| if index + 1 == count { "default".to_owned() } else { format!("case {index}") };
+        let chunks: Value = (0..count).map(|index| json!({ "index": index, "label": label(index) })).collect();
+        [Part::fixed("scheduler/parts.cuh.tera"), Part::new("epilogue/tile.cuh.tera", json!({ "chunks": chunks }))]
+    }
+}
