@@ -1,8 +1,37 @@
 //! Turns YAML kernel specs into CUDA source, PTX, cubins and Rust registration code.
+//!
+//! [`Build`] compiles a project's own specs from its build script. [`Spec`] reads a spec without
+//! compiling it, and writes one for chosen instances. [`Expression`] evaluates a spec's custom
+//! epilogue on the host.
+//!
+//! Compiling needs NVRTC, but no CUDA toolkit and no GPU. It is taken from `FALCHION_NVRTC` or an
+//! installed CUDA; failing those, the `fetch-nvrtc` feature gets it with pip. Compiled kernels are
+//! kept in the user's cache folder, or in `FALCHION_CACHE`.
 
+#[doc(hidden)]
+#[path = "private.rs"]
+pub mod __private;
+mod build;
+mod cache;
+#[cfg(feature = "cli")]
+mod cli;
+mod compile;
+mod emit;
+mod error;
 mod expression;
 mod family;
+mod kernel_set;
+mod nvrtc;
+mod output;
+mod parallel;
+mod ptxas;
+mod register;
 mod render;
+mod spec;
 mod suggest;
 
+pub use build::Build;
+pub use error::{Error, Mistake};
 pub use expression::{Expression, ExpressionError, Inputs};
+pub use falchion_core::{CustomEpilogue, Instance};
+pub use spec::{Dropped, Spec};

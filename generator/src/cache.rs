@@ -1,0 +1,96 @@
+//! Compiled code, stored under the hash of everything that determines it.
+//!
+//! An entry is published by rename and carries a checksum, so builds can share the cache, be killed
+//! or fill the disk, and the worst outcome is a miss.
+
+use std::path::PathBuf;
+use std::{env, fs};
+
+use etcetera::BaseStrategy;
+use sha2::{Digest, Sha256};
+
+use crate::output::write_atomically;
+
+/// The variable that moves the cache.
+pub(crate) const VARIABLE: &str = "FALCHION_CACHE";
+/// Changes with the layout of an entry.
+const FOLDER: &str = "kernels-v1";
+
+/// Where the cache may be, best first. A build script can always fall back on its own `OUT_DIR`.
+pub(crate) fn roots() -> Vec<PathBuf> {
+    let chosen = env::var_os(VARIABLE).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let shared = chosen.or_else(|| Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("falchion")));
+    shared.into_iter().chain(env::var_os("OUT_DIR").map(|out| PathBuf::from(out).join("falchion-cache"))).collect()
+}
+
+pub(crate) struct Key([u8; 32]);
+
+impl Key {
+    pub(crate) fn of<'a>(parts: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut hash = Sha256::new();
+        for part in parts {
+            hash.update((part.len() as u64).to_le_bytes());
+            hash.update(part);
+        }
+        Self(hash.finalize().into())
+    }
+
+    fn file_name(&self) -> String {
+        self.0.iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+
+    /// Covers the key too, so an entry under the wrong name is a miss.
+    fn checksum(&self, body: &[u8]) -> [u8; 32] {
+        Sha256::new().chain_update(self.0).chain_update(body).finalize().into()
+    }
+}
+
+/// One compilation. The code is compressed as it is embedded, so a hit costs no compression.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Entry {
+    pub(crate) cubin_zlib: Vec<u8>,
+    pub(crate) ptx_zlib: Vec<u8>,
+    pub(crate) log: String,
+}
+
+impl Entry {
+    /// The checksum, the cubin and the PTX each after its length, then the log.
+    fn encode(&self, key: &Key) -> Vec<u8> {
+        let length = |code: &[u8]| (code.len() as u64).to_le_bytes();
+        let (cubin, ptx) = (&self.cubin_zlib[..], &self.ptx_zlib[..]);
+        let body = [&length(cubin), cubin, &length(ptx), ptx, self.log.as_bytes()].concat();
+        [&key.checksum(&body), &body[..]].concat()
+    }
+
+    fn decode(bytes: &[u8], key: &Key) -> Option<Self> {
+        fn code(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+            let (length, rest) = bytes.split_first_chunk()?;
+            rest.split_at_checked(u64::from_le_bytes(*length).try_into().ok()?)
+        }
+        let (_, body) = bytes.split_first_chunk().filter(|(checksum, body)| **checksum == key.checksum(body))?;
+        let (cubin, rest) = code(body)?;
+        let (ptx, log) = code(rest)?;
+        Some(Self { cubin_zlib: cubin.into(), ptx_zlib: ptx.into(), log: String::from_utf8(log.into()).ok()? })
+    }
+}
+
+pub(crate) struct Cache {
+    folders: Vec<PathBuf>,
+}
+
+impl Cache {
+    pub(crate) fn open() -> Self {
+        Self { folders: roots().into_iter().map(|root| root.join(FOLDER)).collect() }
+    }
+
+    pub(crate) fn get(&self, key: &Key) -> Option<Entry> {
+        let name = key.file_name();
+        self.folders.iter().find_map(|folder| Entry::decode(&fs::read(folder.join(&name)).ok()?, key))
+    }
+
+    /// Stores `entry` in the first folder that takes it, and says whether one did.
+    pub(crate) fn put(&self, key: &Key, entry: &Entry) -> bool {
+        let (name, bytes) = (key.file_name(), entry.encode(key));
+        self.folders.iter().any(|folder| write_atomically(&folder.join(&name), &bytes).is_ok())
+    }
+}

@@ -1,0 +1,89 @@
+//! CUDA source to compressed code, through the cache.
+
+use std::io::Write;
+use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use miniz_oxide::deflate::compress_to_vec_zlib;
+use miniz_oxide::inflate::decompress_to_vec_zlib;
+
+use crate::cache::{self, Cache, Entry, Key};
+use crate::nvrtc::Nvrtc;
+use crate::render::Source;
+use crate::{Error, parallel};
+
+/// zlib's default. Higher levels save under a percent here.
+const COMPRESSION_LEVEL: u8 = 6;
+
+pub(crate) struct Compiler {
+    nvrtc: &'static Nvrtc,
+    cache: Cache,
+    compiled: AtomicUsize,
+    cache_refused: AtomicBool,
+}
+
+impl Compiler {
+    pub(crate) fn new() -> Result<Self, Error> {
+        Ok(Self { nvrtc: Nvrtc::shared()?, cache: Cache::open(), compiled: 0.into(), cache_refused: false.into() })
+    }
+
+    /// `target` is an architecture as NVRTC spells it.
+    pub(crate) fn compile(&self, name: &str, target: &str, text: &str) -> Result<Entry, Error> {
+        let options = self.nvrtc.options(target);
+        let key = Key::of([self.nvrtc.identity(), name, text].into_iter().chain(options.iter().map(String::as_str)));
+        if let Some(entry) = self.cache.get(&key) {
+            return Ok(entry);
+        }
+        let output = self.nvrtc.compile(name, text, &options).map_err(|log| failure(name, text, log))?;
+        let entry = Entry {
+            cubin_zlib: compress_to_vec_zlib(&output.cubin, COMPRESSION_LEVEL),
+            ptx_zlib: compress_to_vec_zlib(&output.ptx, COMPRESSION_LEVEL),
+            log: output.log,
+        };
+        self.compiled.fetch_add(1, Ordering::Relaxed);
+        self.cache_refused.fetch_or(!self.cache.put(&key, &entry), Ordering::Relaxed);
+        Ok(entry)
+    }
+
+    /// Calls `done` after each source.
+    pub(crate) fn compile_all(
+        &self,
+        sources: &[Source],
+        jobs: NonZeroUsize,
+        done: impl Fn() + Sync,
+    ) -> Result<Vec<Entry>, Error> {
+        let compile = |source: &Source| self.compile(&source.entry, source.arch.name(), &source.text);
+        parallel::try_map(sources, jobs, |source| compile(source).inspect(|_| done()))
+    }
+
+    /// How many sources were not in the cache.
+    pub(crate) fn compiled_count(&self) -> usize {
+        self.compiled.load(Ordering::Relaxed)
+    }
+
+    /// What to tell the user if code could not be stored.
+    pub(crate) fn cache_warning(&self) -> Option<String> {
+        self.cache_refused.load(Ordering::Relaxed).then(|| {
+            let place = cache::roots().first().map(|root| format!(" at {}", root.display())).unwrap_or_default();
+            format!("cannot write the cache{place}, so kernels will compile again; move it with {}", cache::VARIABLE)
+        })
+    }
+}
+
+/// The log's line numbers are of no use without the source, so that is kept.
+fn failure(name: &str, text: &str, log: String) -> Error {
+    let save = || {
+        let mut file = tempfile::Builder::new().prefix("falchion-").suffix(".cu").tempfile()?;
+        file.write_all(text.as_bytes())?;
+        std::io::Result::Ok(file.keep()?.1)
+    };
+    let log = match save() {
+        Ok(path) => format!("{log}\nthe source is saved as {}", path.display()),
+        Err(error) => format!("{log}\nthe source could not be saved: {error}"),
+    };
+    Error::Compile { kernel: name.into(), log }
+}
+
+pub(crate) fn inflate(zlib: &[u8]) -> Vec<u8> {
+    decompress_to_vec_zlib(zlib).expect("code is freshly compressed, or has passed the cache's checksum")
+}

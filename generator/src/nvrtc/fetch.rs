@@ -1,0 +1,80 @@
+//! NVIDIA's pinned NVRTC wheel, installed by pip into the cache.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use crate::cache;
+
+const PACKAGE: &str = "nvidia-cuda-nvrtc";
+/// CUDA 13.0: a driver cannot load PTX from an NVRTC newer than itself.
+const VERSION: &str = "13.0.88";
+/// SHA-256 of the wheels for Linux x86-64, Linux AArch64 and Windows x86-64.
+const HASHES: &[&str] = &[
+    "ad9b6d2ead2435f11cbb6868809d2adeeee302e9bb94bcf0539c7a40d80e8575",
+    "d27f20a0ca67a4bb34268a5e951033496c5b74870b868bacd046b1b8e0c3267b",
+    "6bcd4e7f8e205cbe644f5a98f2f799bef9556fefc89dd786e79a16312ce49872",
+];
+const PYTHON: &str = if cfg!(windows) { "python" } else { "python3" };
+
+/// The folder of the unpacked wheel. One fetched earlier is used even without the feature.
+pub(super) fn wheel() -> Result<PathBuf, String> {
+    let name = format!("nvrtc-{VERSION}-{}", std::env::consts::ARCH);
+    let roots = cache::roots();
+    if let Some(fetched) = roots.iter().map(|root| root.join(&name)).find(|folder| folder.is_dir()) {
+        return Ok(fetched);
+    }
+    let by_hand = format!(
+        "Or run `{PYTHON} -m pip install --target DIR {PACKAGE}=={VERSION}` and set {}=DIR.",
+        super::find::VARIABLE
+    );
+    if !cfg!(feature = "fetch-nvrtc") {
+        return Err(format!(
+            "To let the build fetch it (90 MB, once), run:\n\n    cargo add falchion --features fetch-nvrtc\n\n{by_hand}"
+        ));
+    }
+    let Some((root, _lock)) = roots.iter().find_map(|root| Some((root, lock(root, &name).ok()?))) else {
+        return Err(format!("No cache folder to fetch it into is writable: set {} to one. {by_hand}", cache::VARIABLE));
+    };
+    let folder = root.join(&name);
+    // Another build may have fetched it while this one waited for the lock.
+    if !folder.is_dir() {
+        install(root, &folder)
+            .map_err(|why| format!("Fetching it failed: {why}\nMend that and try again. {by_hand}"))?;
+    }
+    Ok(folder)
+}
+
+/// Saves a second build the download. The system releases it when the process ends, however it ends.
+fn lock(root: &Path, name: &str) -> io::Result<File> {
+    fs::create_dir_all(root)?;
+    let file = File::create(root.join(format!("{name}.lock")))?;
+    match file.lock() {
+        Err(error) if error.kind() != ErrorKind::Unsupported => Err(error),
+        _ => Ok(file),
+    }
+}
+
+/// `folder` appears by a rename, so it is never there in part.
+fn install(root: &Path, folder: &Path) -> io::Result<()> {
+    eprintln!("fetching NVRTC {VERSION} (90 MB) into {}", folder.display());
+    let scratch = tempfile::tempdir_in(root)?;
+    let (requirements, unpacked) = (scratch.path().join("requirements.txt"), scratch.path().join("wheel"));
+    let hashes: String = HASHES.iter().map(|hash| format!(" --hash=sha256:{hash}")).collect();
+    fs::write(&requirements, format!("{PACKAGE}=={VERSION}{hashes}\n"))?;
+    let pip = Command::new(PYTHON)
+        .args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-input", "--no-cache-dir"])
+        .args(["--no-user", "--no-deps", "--only-binary=:all:", "--require-hashes", "--requirement"])
+        .arg(&requirements)
+        .arg("--target")
+        .arg(&unpacked)
+        .env("PIP_REQUIRE_VIRTUALENV", "false")
+        .stdin(Stdio::null())
+        .output()
+        .map_err(|error| io::Error::other(format!("cannot run {PYTHON}: {error}")))?;
+    if !pip.status.success() {
+        return Err(io::Error::other(format!("pip said: {}", String::from_utf8_lossy(&pip.stderr).trim())));
+    }
+    fs::rename(unpacked, folder).or_else(|error| if folder.is_dir() { Ok(()) } else { Err(error) })
+}

@@ -1,0 +1,118 @@
+//! For falchion's own crates, which pin this one's exact version. Anything here may change.
+
+use std::io;
+use std::path::Path;
+
+use falchion_core::{Instance, Resources};
+
+#[cfg(feature = "cli")]
+pub use crate::cli::main;
+use crate::compile::{Compiler, inflate};
+use crate::kernel_set::KernelSet;
+use crate::{Build, Error, Spec, build, output, parallel, register};
+
+/// The library's build script: compiles `<specs>/<feature>.yaml` for each enabled cargo feature into
+/// `kernels.rs`, and lists every feature's instances in `offers.rs`.
+pub fn build_library(specs: &Path) -> Result<(), Error> {
+    println!("cargo::rerun-if-changed={}", specs.display());
+    if specs.is_file() {
+        let cause = "git made the symbolic link a plain file; clone again with `git -c core.symlinks=true clone`";
+        return Err(Error::io("read the folder", specs)(io::Error::other(cause)));
+    }
+    let files = specs.read_dir().and_then(|files| files.map(|file| Ok(file?.path())).collect::<io::Result<Vec<_>>>());
+    let mut paths = files.map_err(Error::io("read the folder", specs))?;
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "yaml"));
+    paths.sort();
+
+    let enabled = std::env::var("CARGO_CFG_FEATURE").unwrap_or_default();
+    let (mut build, mut offered) = (Build::new(), Vec::new());
+    for path in paths {
+        let feature = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        if enabled.split(',').any(|candidate| candidate == feature) {
+            build = build.spec(&path);
+        }
+        offered.push((feature, Spec::read(&path)?));
+    }
+    let offers =
+        offered.iter().flat_map(|(feature, spec)| spec.instances().iter().map(|instance| (&**feature, instance)));
+    output::write_if_changed(&build::out_dir()?.join("offers.rs"), register::offers(offers).as_bytes())?;
+    build.compile("kernels")
+}
+
+/// Uncompressed code.
+pub struct Code {
+    /// With no trailing NUL.
+    pub ptx: Vec<u8>,
+    /// An ELF image.
+    pub cubin: Vec<u8>,
+}
+
+/// Compiles any CUDA source for a target such as `sm_80`, through the cache.
+pub fn compile_cuda(name: &str, target: &str, text: &str) -> Result<Code, Error> {
+    let entry = Compiler::new()?.compile(name, target, text)?;
+    Ok(Code { ptx: inflate(&entry.ptx_zlib), cubin: inflate(&entry.cubin_zlib) })
+}
+
+/// Instances compiled in memory.
+pub struct Compiled {
+    set: KernelSet,
+    /// How many kernels, helpers included, were not in the cache.
+    pub compiled_count: usize,
+    /// Spills, ptxas's notes, and trouble with the cache.
+    pub warnings: Vec<String>,
+}
+
+/// What registration code would say about one instance.
+pub struct KernelParts<'a> {
+    /// The instance.
+    pub instance: &'a Instance,
+    /// What it needs at launch.
+    pub resources: Resources,
+    /// Its own code, then that of its finish and repack helpers.
+    pub binaries: [BinaryParts<'a>; 3],
+}
+
+/// What registration code would say about one compiled source.
+pub struct BinaryParts<'a> {
+    /// The kernel's symbol, which no other source has.
+    pub entry: &'a str,
+    /// Compressed with zlib.
+    pub cubin: &'a [u8],
+    /// Compressed with zlib.
+    pub ptx: &'a [u8],
+    /// Per thread.
+    pub registers: u32,
+    /// Per thread.
+    pub spill_bytes: u32,
+}
+
+impl Compiled {
+    /// Renders and compiles `instances`, through the cache.
+    pub fn new(instances: &[Instance]) -> Result<Self, Error> {
+        let (compiler, jobs) = (Compiler::new()?, parallel::default_jobs());
+        let mut set = KernelSet::render(instances, jobs);
+        set.compile(&compiler, jobs, || {})?;
+        let warnings = set.warnings().into_iter().chain(compiler.cache_warning()).collect();
+        Ok(Self { set, compiled_count: compiler.compiled_count(), warnings })
+    }
+
+    /// The kernels, in the order of the instances.
+    pub fn kernels(&self) -> impl Iterator<Item = KernelParts<'_>> {
+        let binary = |index| {
+            let unit = self.set.unit(index);
+            let (code, usage) = unit.code.zip(unit.usage()).expect("`new` compiled the set");
+            BinaryParts {
+                entry: &unit.source.entry,
+                cubin: &code.cubin_zlib,
+                ptx: &code.ptx_zlib,
+                registers: usage.registers,
+                spill_bytes: usage.spill_bytes,
+            }
+        };
+        self.set.members.iter().map(move |member| KernelParts {
+            instance: &member.instance,
+            resources: member.resources,
+            binaries: [member.main, member.finish, member.repack].map(binary),
+        })
+    }
+}

@@ -1,0 +1,65 @@
+//! Instances and combinations in the words of a spec.
+
+use falchion_core::{Accumulation, Axis, CustomEpilogue, Instance, Layouts, Schedule, Types};
+use itertools::Itertools;
+
+use super::VERSION;
+use crate::family::Draft;
+
+pub(super) fn spec<'a>(instances: impl Iterator<Item = &'a Instance>) -> String {
+    let entries: String = instances.map(entry).collect();
+    format!("version: {VERSION}\nkernels:{}", if entries.is_empty() { " []\n" } else { &entries })
+}
+
+fn entry(instance: &Instance) -> String {
+    let Instance { kind, arch, family, tile, warps, cluster, stages, schedule, accumulation, .. } = instance;
+    let Types { a, b, accum, d } = instance.types;
+    let Layouts { a: a_layout, b: b_layout, d: d_layout } = instance.layouts;
+    let epilogue = instance.epilogue.as_ref().map(epilogue).unwrap_or_default();
+    format!(
+        "
+  # {instance}
+  - operation: {kind}
+    arch: {arch}
+    family: {family}
+    types: {{a: {a}, b: {b}, d: {d}, accum: {accum}}}
+    layouts: {{a: {a_layout}, b: {b_layout}, d: {d_layout}}}
+    tile: {tile}
+    warps: {warps}
+    cluster: {cluster}
+    stages: {stages}
+    schedule: {schedule}
+    accumulation: {accumulation}
+{epilogue}"
+    )
+}
+
+/// JSON is YAML too, and its quotes keep a name such as `null` a name.
+fn epilogue(epilogue: &CustomEpilogue) -> String {
+    use serde_json::json;
+    let along = |axis| epilogue.vectors.iter().filter(|vector| vector.axis == axis).map(|v| &v.name).collect_vec();
+    let fields = [("name", json!(epilogue.name)), ("expression", json!(epilogue.expression))]
+        .into_iter()
+        .chain(Axis::ALL.iter().map(|axis| (axis.name(), json!(along(*axis)))))
+        .chain([("scalars", json!(epilogue.scalars))])
+        .filter(|(_, value)| *value != json!([]));
+    format!("    epilogue:\n{}", fields.map(|(key, value)| format!("      {key}: {value}\n")).join(""))
+}
+
+/// A combination on one line. Having been refused, it has no kernel name.
+pub(super) fn combination(draft: &Draft) -> String {
+    let Draft { kind, arch, types, layouts, .. } = draft;
+    let words = [
+        Some(format!("{kind} {arch}")),
+        draft.family.map(|family| family.to_string()),
+        Some(format!("{}:{} x {}:{} -> {}:{}", types.a, layouts.a, types.b, layouts.b, types.d, layouts.d)),
+        Some(format!("accum {} tile {}", types.accum, draft.tile)),
+        draft.warps.map(|warps| format!("warps {warps}")),
+        Some(format!("cluster {}", draft.cluster)),
+        draft.stages.map(|stages| format!("stages {stages}")),
+        (draft.schedule != Schedule::Cooperative).then(|| draft.schedule.to_string()),
+        (draft.accumulation != Accumulation::Full).then(|| draft.accumulation.to_string()),
+        draft.epilogue.as_ref().map(|epilogue| format!("epilogue {}", epilogue.name)),
+    ];
+    words.into_iter().flatten().join(" ")
+}
