@@ -40,6 +40,7 @@ impl Design for Wgmma {
             resident_blocks: roles.resident_blocks(instance, smem_bytes),
             instruction: Extent::new(BLOCK_ROWS, roles.instruction_n, INSTRUCTION_K_BYTES / instance.types.a.bytes()),
             operand_alignment_bytes: 16,
+            k_major_only: instance.types.a.bytes() != 2,
         }
     }
 
