@@ -19,8 +19,12 @@ const FOLDER: &str = "kernels-v1";
 /// Where the cache may be, best first. A build script can always fall back on its own `OUT_DIR`.
 pub(crate) fn roots() -> Vec<PathBuf> {
     let chosen = env::var_os(VARIABLE).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let shared = chosen.or_else(|| Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("falchion")));
+    let shared = chosen.or_else(default_root);
     shared.into_iter().chain(env::var_os("OUT_DIR").map(|out| PathBuf::from(out).join("falchion-cache"))).collect()
+}
+
+pub(crate) fn default_root() -> Option<PathBuf> {
+    Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("falchion"))
 }
 
 pub(crate) struct Key([u8; 32]);

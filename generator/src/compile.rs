@@ -12,7 +12,7 @@ use crate::nvrtc::Nvrtc;
 use crate::render::Source;
 use crate::{Error, parallel};
 
-/// zlib's default. Higher levels save under a percent here.
+/// zlib's default.
 const COMPRESSION_LEVEL: u8 = 6;
 
 pub(crate) struct Compiler {

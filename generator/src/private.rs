@@ -9,6 +9,7 @@ use falchion_core::{Instance, Resources};
 pub use crate::cli::main;
 use crate::compile::{Compiler, inflate};
 use crate::kernel_set::KernelSet;
+use crate::nvrtc::Nvrtc;
 use crate::{Build, Error, Spec, build, output, parallel, register};
 
 /// The library's build script: compiles `<specs>/<feature>.yaml` for each enabled cargo feature into
@@ -51,6 +52,11 @@ pub struct Code {
 pub fn compile_cuda(name: &str, target: &str, text: &str) -> Result<Code, Error> {
     let entry = Compiler::new()?.compile(name, target, text)?;
     Ok(Code { ptx: inflate(&entry.ptx_zlib), cubin: inflate(&entry.cubin_zlib) })
+}
+
+/// The NVRTC in use, as `FALCHION_NVRTC` would name it; `None` if the system's loader found it.
+pub fn nvrtc_library() -> Result<Option<&'static Path>, Error> {
+    Ok(Some(Nvrtc::shared()?.library()).filter(|path| path.is_absolute()))
 }
 
 /// Instances compiled in memory.

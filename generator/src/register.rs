@@ -155,7 +155,8 @@ fn epilogue(CustomEpilogue { name, expression, vectors, scalars }: &CustomEpilog
 }
 
 fn resources(resources: Resources) -> TokenStream {
-    let Resources { threads, smem_bytes, resident_blocks, instruction, operand_alignment_bytes } = resources;
+    let Resources { threads, smem_bytes, resident_blocks, instruction, operand_alignment_bytes, k_major_only } =
+        resources;
     let [threads, smem_bytes, resident_blocks, operand_alignment_bytes] =
         [threads, smem_bytes, resident_blocks, operand_alignment_bytes].map(Literal::u32_unsuffixed);
     let instruction = extent(instruction);
@@ -165,7 +166,8 @@ fn resources(resources: Resources) -> TokenStream {
             smem_bytes: #smem_bytes,
             resident_blocks: #resident_blocks,
             instruction: #instruction,
-            operand_alignment_bytes: #operand_alignment_bytes
+            operand_alignment_bytes: #operand_alignment_bytes,
+            k_major_only: #k_major_only
         }
     }
 }

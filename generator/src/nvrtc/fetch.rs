@@ -22,7 +22,10 @@ const PYTHON: &str = if cfg!(windows) { "python" } else { "python3" };
 pub(super) fn wheel() -> Result<PathBuf, String> {
     let name = format!("nvrtc-{VERSION}-{}", std::env::consts::ARCH);
     let roots = cache::roots();
-    if let Some(fetched) = roots.iter().map(|root| root.join(&name)).find(|folder| folder.is_dir()) {
+    // Moving the cache is no reason to download again.
+    let places = roots.iter().cloned().chain(cache::default_root());
+    let fetched_earlier = places.map(|root| root.join(&name)).find(|folder| folder.is_dir());
+    if let Some(fetched) = fetched_earlier {
         return Ok(fetched);
     }
     let by_hand = format!(
@@ -40,7 +43,7 @@ pub(super) fn wheel() -> Result<PathBuf, String> {
     let folder = root.join(&name);
     // Another build may have fetched it while this one waited for the lock.
     if !folder.is_dir() {
-        install(root, &folder)
+        install(Command::new(PYTHON), root, &folder)
             .map_err(|why| format!("Fetching it failed: {why}\nMend that and try again. {by_hand}"))?;
     }
     Ok(folder)
@@ -57,13 +60,13 @@ fn lock(root: &Path, name: &str) -> io::Result<File> {
 }
 
 /// `folder` appears by a rename, so it is never there in part.
-fn install(root: &Path, folder: &Path) -> io::Result<()> {
+fn install(mut python: Command, root: &Path, folder: &Path) -> io::Result<()> {
     eprintln!("fetching NVRTC {VERSION} (90 MB) into {}", folder.display());
     let scratch = tempfile::tempdir_in(root)?;
     let (requirements, unpacked) = (scratch.path().join("requirements.txt"), scratch.path().join("wheel"));
     let hashes: String = HASHES.iter().map(|hash| format!(" --hash=sha256:{hash}")).collect();
     fs::write(&requirements, format!("{PACKAGE}=={VERSION}{hashes}\n"))?;
-    let pip = Command::new(PYTHON)
+    let pip = python
         .args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-input", "--no-cache-dir"])
         .args(["--no-user", "--no-deps", "--only-binary=:all:", "--require-hashes", "--requirement"])
         .arg(&requirements)
@@ -77,4 +80,20 @@ fn install(root: &Path, folder: &Path) -> io::Result<()> {
         return Err(io::Error::other(format!("pip said: {}", String::from_utf8_lossy(&pip.stderr).trim())));
     }
     fs::rename(unpacked, folder).or_else(|error| if folder.is_dir() { Ok(()) } else { Err(error) })
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wheel_with_another_hash_leaves_nothing() {
+        let (index, root) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        fs::write(index.path().join(format!("nvidia_cuda_nvrtc-{VERSION}-py3-none-any.whl")), "not NVIDIA's").unwrap();
+        let mut python = Command::new(PYTHON);
+        python.env("PIP_NO_INDEX", "1").env("PIP_FIND_LINKS", index.path());
+        let error = install(python, root.path(), &root.path().join("nvrtc")).unwrap_err().to_string();
+        assert!(error.contains(HASHES[0]), "{error}");
+        assert_eq!(root.path().read_dir().unwrap().count(), 0);
+    }
 }

@@ -5,7 +5,7 @@ mod fetch;
 mod find;
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::ptr;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
@@ -48,6 +48,8 @@ struct Functions {
 }
 
 pub(crate) struct Nvrtc {
+    /// Absolute, unless the system's loader found it by name.
+    library: PathBuf,
     functions: Functions,
     version: (c_int, c_int),
     /// Tells builds of NVRTC apart, down to the patch release that `nvrtcVersion` leaves out.
@@ -86,10 +88,14 @@ impl Nvrtc {
         if version < OLDEST {
             return Err(format!("it is NVRTC {}.{}, older than {}.{}", version.0, version.1, OLDEST.0, OLDEST.1));
         }
-        let mut nvrtc = Self { functions, version, identity: String::new() };
+        let mut nvrtc = Self { library: library.into(), functions, version, identity: String::new() };
         // The PTX of an empty program is a banner with the compiler's full version and build.
         nvrtc.identity = String::from_utf8_lossy(&nvrtc.compile("empty", "", &[])?.ptx).into();
         Ok(nvrtc)
+    }
+
+    pub(crate) fn library(&self) -> &Path {
+        &self.library
     }
 
     pub(crate) fn identity(&self) -> &str {

@@ -22,6 +22,8 @@ use crate::{Error, Mistake, family};
 
 /// The most combinations that one spec may expand to, legal or not.
 const COMBINATIONS: usize = 100_000;
+/// Past this many, further mistakes are likely the same ones again.
+const MISTAKES: usize = 100;
 const SPEC_BYTES: usize = 8 << 20;
 /// The format that this version reads and writes.
 const VERSION: u32 = 1;
@@ -80,7 +82,9 @@ impl Spec {
         File::open(path)
             .and_then(|file| file.take(SPEC_BYTES as u64 + 1).read_to_end(&mut bytes))
             .map_err(Error::io("read", path))?;
-        Self::parse(&path.to_string_lossy(), &String::from_utf8_lossy(&bytes))
+        let name = path.to_string_lossy();
+        check_size(bytes.len()).map_err(|faults| mistakes(&name, faults))?;
+        Self::parse(&name, &encoding_rs::UTF_8.decode(&bytes).0)
     }
 
     /// Expands a spec's text. Messages call it `name`.
@@ -89,16 +93,13 @@ impl Spec {
     ///
     /// [`Error::Spec`] lists every mistake, among them each entry that leaves no legal instance.
     pub fn parse(name: &str, text: &str) -> Result<Self, Error> {
-        expand(name, text).map_err(|faults| {
-            let mistakes = faults.into_iter().map(|fault| fault.into_mistake(name));
-            Error::Spec(mistakes.sorted_by_key(|mistake| mistake.line).dedup().collect())
-        })
+        expand(name, text).map_err(|faults| mistakes(name, faults))
     }
 
     /// The union of several files, or the mistakes in all of them.
     pub(crate) fn read_all(paths: &[impl AsRef<Path>]) -> Result<Self, Error> {
         let (mut union, mut mistakes) = (Self::default(), Vec::new());
-        for path in paths {
+        for path in paths.iter().map(AsRef::as_ref).unique() {
             match Self::read(path) {
                 Ok(spec) => {
                     union.instances.extend(spec.instances);
@@ -158,13 +159,20 @@ impl Fault {
     }
 }
 
+fn mistakes(file: &str, faults: Vec<Fault>) -> Error {
+    let mistakes = faults.into_iter().map(|fault| fault.into_mistake(file));
+    Error::Spec(mistakes.sorted_by_key(|mistake| mistake.line).dedup().collect())
+}
+
+fn check_size(bytes: usize) -> Read<()> {
+    match bytes <= SPEC_BYTES {
+        true => Ok(()),
+        false => read::fail(1, format!("a spec may have {} MiB; split this one", SPEC_BYTES >> 20)),
+    }
+}
+
 fn expand(file: &str, text: &str) -> Read<Spec> {
-    if text.len() > SPEC_BYTES {
-        return read::fail(1, format!("a spec may have {} MiB; split this one", SPEC_BYTES >> 20));
-    }
-    if text.contains('\0') {
-        return read::fail(1, "this is not UTF-8 text; save the spec as UTF-8");
-    }
+    check_size(text.len())?;
     let root = yaml::parse(text).map_err(|fault| vec![fault])?;
     // `anchors` is never read: it is where a spec keeps what its entries share.
     let mut map = Map::new(&root, &["kernels", "version", "anchors"])?;
@@ -181,6 +189,10 @@ fn expand(file: &str, text: &str) -> Read<Spec> {
     // Everything is counted first, so that a spec past the limit is refused before any work.
     let (mut entries, mut total) = (Vec::new(), 0);
     for (index, node) in nodes.iter().enumerate() {
+        if faults.len() >= MISTAKES {
+            faults.push(Fault::new(node.line, "the rest was not read; mend the mistakes above first"));
+            return Err(faults);
+        }
         let place = format!("kernels[{index}]");
         match Entry::read(node).and_then(|entry| Ok((entry.count()?, entry))) {
             Ok((count, entry)) => {

@@ -76,7 +76,8 @@ fn extent(depth: Depth) -> Value {
 
 fn epilogue() -> Value {
     let name = json!({ "type": "string", "pattern": "^[a-z][a-z0-9_]*$" });
-    let names = |description: &str, limit: usize| json!({ "description": description, "anyOf": [name, { "type": "array", "items": name, "maxItems": limit }] });
+    let list = |limit: usize| json!({ "type": "array", "items": name, "maxItems": limit });
+    let names = |description: &str, limit| json!({ "description": description, "anyOf": [name, list(limit)] });
     let keys = json!({
         "name": name,
         "expression": { "description": "Rust syntax over acc, c, alpha, beta and the inputs.", "type": "string" },
