@@ -1,1 +1,3 @@
-//! x
+//! The tests that need no GPU.
+
+mod generator;
