@@ -37,7 +37,7 @@ pub enum Error {
         log: String,
     },
     /// Warnings were denied, and these kernels have some.
-    #[error("warnings are denied; use a smaller tile or more warps for these kernels:\n{}", .0.join("\n"))]
+    #[error("warnings are denied; use a smaller tile, more warps or a newer NVRTC:\n{}", .0.join("\n"))]
     Warnings(Vec<String>),
 }
 

@@ -39,6 +39,18 @@ mod tests {
     use super::Usage;
 
     #[test]
+    fn sees_a_real_spill() {
+        let text = r#"extern "C" __global__ void __launch_bounds__(1024, 2) spills(volatile float* data) {
+            float held[64];
+            _Pragma("unroll") for (int i = 0; i < 64; ++i) held[i] = data[i];
+            _Pragma("unroll") for (int i = 0; i < 64; ++i) data[i] = held[63 - i];
+        }"#;
+        let nvrtc = crate::nvrtc::Nvrtc::shared().unwrap();
+        let usage = Usage::from_log(&nvrtc.compile("spills", text, &nvrtc.options("sm_80")).unwrap().log);
+        assert!(usage.registers <= 32 && usage.spill_bytes >= 128 && usage.warnings.len() == 1, "{usage:?}");
+    }
+
+    #[test]
     fn reads_figures_and_notes() {
         let log = "ptxas info    : (C7510) Potential Performance Loss: wgmma.mma_async instructions are serialized\n\
                    ptxas info    : Function properties for k\n\

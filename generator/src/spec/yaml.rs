@@ -39,7 +39,8 @@ pub(super) struct Field {
 }
 
 pub(super) fn parse(text: &str) -> Result<Node, Fault> {
-    let text = text.trim_start_matches('\u{feff}');
+    // Text pasted from a web page has no-break spaces, which YAML does not take for spaces.
+    let text = &text.trim_start_matches('\u{feff}').replace('\u{a0}', " ");
     check_brackets(text)?;
     let reader = Reader {
         text,

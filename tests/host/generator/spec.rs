@@ -88,6 +88,7 @@ fn files_as_people_save_them_read_like_clean_ones() {
         clean.replace('\n', "\r\n").into_bytes(),
         format!("\u{feff}{clean}").into_bytes(),
         format!("\n\n---\n{}", clean.replace('\n', "  \n\n")).into_bytes(),
+        clean.replace(' ', "\u{a0}").into_bytes(),
         clean.to_uppercase().into_bytes(),
         clean.replace("128x256x64", "128 x 256 × 64").replace("sm_90a", "' sm_90a '").replace(": 4", ": '4'").into(),
         [b"# Gr\xf6\xdfe\n", clean.trim_end().as_bytes()].concat(),
