@@ -1,1 +1,70 @@
-//! x
+//! Generated GEMM kernels for NVIDIA GPUs, behind one typed call.
+//!
+//! ```no_run
+//! use falchion::half::bf16;
+//! use falchion::{Gemm, Handle, Layout, Matrix, MatrixMut, Shape};
+//!
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let stream = falchion::context(0)?.default_stream();
+//! let handle = Handle::new(&stream)?;
+//! let (m, n, k) = (16, 4096, 4096);
+//! let (x, w) = (stream.alloc_zeros::<bf16>(m * k)?, stream.alloc_zeros::<bf16>(n * k)?);
+//! let mut y = stream.alloc_zeros::<bf16>(m * n)?;
+//!
+//! handle.run(&Gemm::new(
+//!     Matrix::new(&stream, &x, Shape::new(m, k, Layout::Row)),
+//!     Matrix::new(&stream, &w, Shape::new(k, n, Layout::Column)),
+//!     MatrixMut::new(&stream, &mut y, Shape::new(m, n, Layout::Row)),
+//! ))?;
+//! # Ok(()) }
+//! ```
+//!
+//! Cargo features choose which kernels are built. A call that needs one that is missing fails with
+//! the name of the feature to enable.
+
+// Registration code names this crate the same way here and in a user's crate.
+extern crate self as falchion;
+
+mod choice;
+mod device;
+mod dispatch;
+mod driver;
+mod error;
+mod handle;
+mod manifest;
+mod op;
+mod plan;
+mod problem;
+mod shape;
+mod view;
+
+pub use choice::{Choice, Raster, Split};
+pub use device::Device;
+pub use dispatch::{Candidate, Dispatcher};
+pub use driver::context;
+pub use error::{Error, Result};
+pub use falchion_core::{
+    Accumulation, Arch, Axis, CustomEpilogue, DataType, Extent, Family, Instance, Kind, Layout, Layouts, Schedule,
+    Types, UnknownWord, VectorInput,
+};
+pub use handle::Handle;
+pub use manifest::{Kernel, kernels, offers};
+pub use op::{Activation, Gemm, Operation, Precision};
+pub use plan::Plan;
+pub use shape::Shape;
+pub use view::{Element, Matrix, MatrixMut, Workspace};
+pub use {cudarc, half};
+
+/// For generated code and falchion's own tests. Anything here may change.
+#[doc(hidden)]
+pub mod __private {
+    pub use std::borrow::Cow;
+
+    pub use falchion_core::*;
+
+    pub use crate::manifest::{Binary, Kernel, Offer};
+}
+
+pub(crate) fn knob(name: &str, default: u32) -> u32 {
+    std::env::var(name).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
+}

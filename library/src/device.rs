@@ -1,0 +1,102 @@
+//! What planning knows about a GPU.
+
+use cudarc::driver::CudaContext;
+use cudarc::driver::sys::CUdevice_attribute as Attribute;
+use falchion_core::ArchLimits;
+
+use crate::{Error, Kernel, Result};
+
+/// A GPU's limits. Planning is a pure function of these, so it needs no GPU; change a field to plan
+/// for another model, or for part of this one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Device {
+    /// The model, as the driver names it.
+    pub name: String,
+    /// 10 × major + minor.
+    pub compute_capability: u32,
+    /// The multiprocessors to spread work over.
+    pub multiprocessors: u32,
+    /// Shared memory that one block may opt in to.
+    pub smem_bytes_per_block: u32,
+    /// Shared memory of one multiprocessor.
+    pub smem_bytes_per_sm: u32,
+    /// The size of the L2 cache.
+    pub l2_bytes: u64,
+    /// The multiprocessors' top clock.
+    pub clock_mhz: u32,
+    /// The memory's bandwidth on paper, in 10^9 bytes a second.
+    pub memory_gb_per_s: u32,
+}
+
+impl Device {
+    /// An H100 SXM with 80 GB.
+    pub fn h100() -> Self {
+        Self {
+            name: "NVIDIA H100 80GB HBM3".into(),
+            compute_capability: 90,
+            multiprocessors: 132,
+            smem_bytes_per_block: 227 << 10,
+            smem_bytes_per_sm: 228 << 10,
+            l2_bytes: 50 << 20,
+            clock_mhz: 1980,
+            memory_gb_per_s: 3352,
+        }
+    }
+
+    /// An H200 SXM.
+    pub fn h200() -> Self {
+        Self { name: "NVIDIA H200".into(), l2_bytes: 60 << 20, memory_gb_per_s: 4814, ..Self::h100() }
+    }
+
+    /// An A100 SXM with 80 GB.
+    pub fn a100() -> Self {
+        Self {
+            name: "NVIDIA A100-SXM4-80GB".into(),
+            compute_capability: 80,
+            multiprocessors: 108,
+            smem_bytes_per_block: 163 << 10,
+            smem_bytes_per_sm: 164 << 10,
+            l2_bytes: 40 << 20,
+            clock_mhz: 1410,
+            memory_gb_per_s: 2039,
+        }
+    }
+
+    /// The GPU of `context`.
+    ///
+    /// # Errors
+    /// [`Error::Driver`] if the driver does not answer.
+    pub fn query(context: &CudaContext) -> Result<Self> {
+        let get = |attribute| {
+            context.attribute(attribute).map(i32::unsigned_abs).map_err(Error::driver("cuDeviceGetAttribute"))
+        };
+        let memory_khz = u64::from(get(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?);
+        let bus_bytes = u64::from(get(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?) / 8;
+        Ok(Self {
+            name: context.name().map_err(Error::driver("cuDeviceGetName"))?,
+            compute_capability: 10 * get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
+                + get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+            multiprocessors: get(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            smem_bytes_per_block: get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+            smem_bytes_per_sm: get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)?,
+            l2_bytes: get(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?.into(),
+            clock_mhz: get(Attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE)? / 1000,
+            // Two transfers a clock.
+            memory_gb_per_s: (2 * memory_khz * bus_bytes / 1_000_000) as u32,
+        })
+    }
+
+    /// The blocks of `kernel` that one multiprocessor holds.
+    pub(crate) fn resident_blocks(&self, kernel: &Kernel) -> u32 {
+        let by_smem = self.smem_bytes_per_sm / (kernel.smem_bytes() + ArchLimits::RESERVED_SMEM_BYTES);
+        kernel.resources.resident_blocks.min(by_smem).max(1)
+    }
+
+    /// The multiprocessors that clusters of `blocks` can fill. A cluster stays inside one group of 16
+    /// or 18, and the groups vary from card to card, so larger clusters count on 10 in 11.
+    pub(crate) fn multiprocessors_for_clusters(&self, blocks: u32) -> u32 {
+        let all = self.multiprocessors.clamp(1, 4096);
+        if blocks <= 2 { all } else { (all * 10).div_ceil(11) }
+    }
+}

@@ -1,0 +1,150 @@
+//! Chooses a plan for a problem. It is a pure function of the problem, the kernels and the device's limits.
+
+mod cost;
+mod missing;
+
+use crate::error::ensure;
+use crate::plan::{Fit, Plan, Refusal, Tiling};
+use crate::problem::Problem;
+use crate::{Choice, Device, Error, Kernel, Operation, Raster, Result, Split};
+
+/// Ranks the ways to run an operation on one model of GPU. It needs no GPU itself.
+#[derive(Clone, Debug)]
+pub struct Dispatcher {
+    device: Device,
+    kernels: Vec<&'static Kernel>,
+}
+
+/// One kernel's answer to a problem.
+#[derive(Clone, Debug)]
+pub struct Candidate {
+    kernel: &'static Kernel,
+    plans: Result<Vec<Plan>, Refusal>,
+}
+
+impl Candidate {
+    /// The kernel.
+    pub fn kernel(&self) -> &'static Kernel {
+        self.kernel
+    }
+
+    /// Its plans, fastest first by the cost model. There are none if it was refused.
+    pub fn plans(&self) -> &[Plan] {
+        self.plans.as_deref().unwrap_or_default()
+    }
+
+    /// Why it cannot run the problem.
+    pub fn refusal(&self) -> Option<String> {
+        self.plans.as_ref().err().map(Refusal::to_string)
+    }
+
+    fn best_us(&self) -> f64 {
+        self.plans().first().map_or(f64::INFINITY, Plan::predicted_us)
+    }
+}
+
+impl Dispatcher {
+    /// Chooses among the kernels of this build.
+    pub fn new(device: Device) -> Self {
+        Self { device, kernels: crate::kernels().iter().collect() }
+    }
+
+    /// The limits that it plans for.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// Adds the kernels of a user's own spec to the choice.
+    pub fn add_kernels(&mut self, kernels: &'static [Kernel]) {
+        let new: Vec<_> = kernels.iter().filter(|kernel| !self.kernels.contains(kernel)).collect();
+        self.kernels.extend(new);
+    }
+
+    /// The kernel of this name.
+    pub fn kernel(&self, name: &str) -> Option<&'static Kernel> {
+        self.kernels.iter().copied().find(|kernel| kernel.name() == name)
+    }
+
+    /// The plan that a [`Handle`](crate::Handle) would run.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`], or [`Error::Unsupported`] with the cargo feature to enable or the
+    /// pinned kernel's reason.
+    pub fn plan(&self, operation: &impl Operation) -> Result<Plan> {
+        let (problem, choice) = operation.problem()?;
+        self.choose(&problem, choice)
+    }
+
+    /// Every kernel, or the pinned one, with its plans or its refusal. The best comes first.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`].
+    pub fn candidates(&self, operation: &impl Operation) -> Result<Vec<Candidate>> {
+        let (problem, choice) = operation.problem()?;
+        self.rank(&problem, choice)
+    }
+
+    pub(crate) fn choose(&self, problem: &Problem, choice: Choice) -> Result<Plan> {
+        let ranked = self.rank(problem, choice)?;
+        match (ranked.first().map(|best| &best.plans), choice.kernel) {
+            (Some(Ok(plans)), _) => Ok(plans[0].clone()),
+            (Some(Err(refusal)), Some(kernel)) => {
+                Err(Error::Unsupported(format!("{} cannot run {problem}: {refusal}", kernel.name())))
+            }
+            _ => Err(Error::Unsupported(missing::explain(problem, &ranked, &self.device))),
+        }
+    }
+
+    fn rank(&self, problem: &Problem, choice: Choice) -> Result<Vec<Candidate>> {
+        ensure!(!matches!(choice.split, Some(Split::Serial(0) | Split::Parallel(0))), "split", "it needs at least one slice");
+        ensure!(choice.band != Some(0), "band", "it needs at least one tile");
+        let kernels = if choice.kernel.is_some() { choice.kernel.as_slice() } else { &self.kernels };
+        let candidates = kernels.iter().map(|&kernel| Candidate { kernel, plans: self.plans(kernel, problem, choice) });
+        let mut candidates: Vec<_> = candidates.collect();
+        candidates.sort_by(|left, right| left.best_us().total_cmp(&right.best_us()));
+        Ok(candidates)
+    }
+
+    /// At least one plan, fastest first.
+    fn plans(&self, kernel: &'static Kernel, problem: &Problem, choice: Choice) -> Result<Vec<Plan>, Refusal> {
+        let mut plans = Vec::new();
+        for fit in Fit::all(kernel, problem, &self.device)? {
+            let whole = Tiling::new(kernel, &fit.problem, &self.device)?;
+            let tilings = match choice.split {
+                Some(split) => vec![whole.split(split, kernel, &self.device)?],
+                None => self.tilings(whole, kernel),
+            };
+            let transposed = choice.raster.map(|raster| (raster == Raster::AlongM) != fit.swapped);
+            plans.extend(tilings.into_iter().map(|tiling| {
+                let order = tiling.order(transposed, choice.band);
+                let dependent_launch = choice.dependent_launch;
+                let plan = Plan { kernel, fit: fit.clone(), tiling, order, dependent_launch, predicted_us: 0.0 };
+                Plan { predicted_us: cost::predict_us(&plan, &self.device), ..plan }
+            }));
+        }
+        plans.sort_by(|left, right| left.predicted_us.total_cmp(&right.predicted_us));
+        // A choice does not say which way round the operands go, so only the better way of each stays.
+        let mut splits = Vec::new();
+        plans.retain(|plan| {
+            let is_new = !splits.contains(&plan.tiling.split);
+            splits.push(plan.tiling.split);
+            is_new
+        });
+        Ok(plans)
+    }
+
+    /// Whole tiles, and the splits that could fill the GPU better.
+    fn tilings(&self, whole: Tiling, kernel: &Kernel) -> Vec<Tiling> {
+        let fill = |workers: u32| workers / whole.tiles.max(1);
+        let (enough, most) = (fill(whole.enough_workers(kernel, &self.device)), fill(whole.capacity));
+        let mut splits = vec![Split::None, Split::Stream];
+        for slices in [enough / 2, enough, most] {
+            splits.extend((2..=8).contains(&slices).then_some(Split::Serial(slices)));
+            splits.extend((slices >= 2).then_some(Split::Parallel(slices)));
+        }
+        let tilings = splits.into_iter().filter_map(|split| whole.split(split, kernel, &self.device).ok());
+        // Stream-K that cuts every tile alike is a serial split under another name.
+        let is_serial = |tiling: &Tiling| tiling.shared_tiles == tiling.tiles && tiling.shares == enough * tiling.tiles;
+        tilings.filter(|tiling| tiling.split != Split::Stream || !is_serial(tiling)).collect()
+    }
+}

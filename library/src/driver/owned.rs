@@ -1,0 +1,203 @@
+//! The modules and memory that a handle owns, and that outlive it while a captured graph needs them.
+
+use std::collections::HashMap;
+use std::ffi::{CString, c_void};
+use std::ptr;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use cudarc::driver::{CudaContext, CudaStream, sys};
+use falchion_core::Arch;
+
+use super::check;
+use crate::plan::{COUNTERS, Launch};
+use crate::{Error, Result};
+
+/// The workspace's first size. It holds the partial sums of any split that fills an H100 once.
+const FIRST_WORKSPACE_BYTES: usize = 32 << 20;
+
+/// Lets this thread allocate and load while a stream is being captured, until it is dropped. Neither
+/// is stream work, so neither belongs in the graph.
+struct OutsideCapture(sys::CUstreamCaptureMode);
+
+impl OutsideCapture {
+    fn enter() -> Result<Self> {
+        let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: `mode` is valid to read and write.
+        check("cuThreadExchangeStreamCaptureMode", unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut mode) })?;
+        Ok(Self(mode))
+    }
+}
+
+impl Drop for OutsideCapture {
+    fn drop(&mut self) {
+        // SAFETY: as in `enter`. It cannot fail where that succeeded.
+        unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut self.0) };
+    }
+}
+
+/// A driver handle that any thread may use.
+#[derive(Clone, Copy)]
+struct Shared<T>(*mut T);
+
+// SAFETY: the driver's modules and functions belong to a context, not to a thread.
+unsafe impl<T> Send for Shared<T> {}
+
+/// Only ever added to, and released all at once by its last owner.
+struct Holdings {
+    context: Arc<CudaContext>,
+    modules: Vec<Shared<sys::CUmod_st>>,
+    allocations: Vec<sys::CUdeviceptr>,
+}
+
+impl Drop for Holdings {
+    fn drop(&mut self) {
+        // A context that has faulted refuses all of this, and takes everything with it when it goes.
+        let _ = self.context.bind_to_thread();
+        let _outside = OutsideCapture::enter();
+        // SAFETY: no handle or graph is left to launch with these, and freeing waits for work in flight.
+        // The counters are always among the allocations, so that happens before any module goes.
+        unsafe {
+            for &address in &self.allocations {
+                sys::cuMemFree_v2(address);
+            }
+            for module in &self.modules {
+                sys::cuModuleUnload(module.0);
+            }
+        }
+    }
+}
+
+/// One handle's resources. Its methods need the context to be current.
+pub struct Owned {
+    holdings: Arc<Mutex<Holdings>>,
+    compute_capability: u32,
+    functions: HashMap<&'static str, Shared<sys::CUfunc_st>>,
+    /// The address of the zeroed arrival counters.
+    pub counters: u64,
+    /// The address and size of the newest workspace.
+    workspace: (u64, usize),
+    /// The capture whose graph last took a share in the holdings.
+    retained_by: Option<u64>,
+}
+
+impl Owned {
+    pub fn new(context: &Arc<CudaContext>) -> Result<Self> {
+        let (major, minor) = context.compute_capability().map_err(Error::driver("cuDeviceGetAttribute"))?;
+        let holdings = Holdings { context: context.clone(), modules: Vec::new(), allocations: Vec::new() };
+        let mut owned = Self {
+            holdings: Arc::new(Mutex::new(holdings)),
+            compute_capability: (10 * major + minor).unsigned_abs(),
+            functions: HashMap::new(),
+            counters: 0,
+            workspace: (0, 0),
+            retained_by: None,
+        };
+        let bytes = COUNTERS as usize * size_of::<u32>();
+        owned.counters = owned.allocate(bytes)?;
+
+        // A stream of its own, because the caller's may be capturing or have a long queue.
+        let _outside = OutsideCapture::enter()?;
+        let mut stream = ptr::null_mut();
+        // SAFETY: the stream is created, used and destroyed here, and the allocation has `bytes` bytes.
+        unsafe {
+            check("cuStreamCreate", sys::cuStreamCreate(&mut stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32))?;
+            let cleared = check("cuMemsetD8Async", sys::cuMemsetD8Async(owned.counters, 0, bytes, stream))
+                .and_then(|()| check("cuStreamSynchronize", sys::cuStreamSynchronize(stream)));
+            check("cuStreamDestroy", sys::cuStreamDestroy_v2(stream)).and(cleared)?;
+        }
+        Ok(owned)
+    }
+
+    fn hold(&self, add: impl FnOnce(&mut Holdings)) {
+        add(&mut self.holdings.lock().unwrap_or_else(PoisonError::into_inner));
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<u64> {
+        let _outside = OutsideCapture::enter()?;
+        let mut address = 0;
+        // SAFETY: `address` is valid to write.
+        check("allocating workspace with cuMemAlloc", unsafe { sys::cuMemAlloc_v2(&mut address, bytes) })?;
+        self.hold(|holdings| holdings.allocations.push(address));
+        Ok(address)
+    }
+
+    /// The address of at least `bytes` bytes. A workspace that is outgrown stays allocated, since
+    /// queued work or a graph may use it; doubling keeps all the old ones smaller than the newest.
+    pub fn workspace(&mut self, bytes: usize) -> Result<u64> {
+        if bytes > self.workspace.1 {
+            let size = bytes.max(2 * self.workspace.1).max(FIRST_WORKSPACE_BYTES);
+            let roomy = self.allocate(size).map(|address| (address, size));
+            self.workspace = roomy.or_else(|_| self.allocate(bytes).map(|address| (address, bytes)))?;
+        }
+        Ok(self.workspace.0)
+    }
+
+    /// The function for `launch`, which is loaded on first use.
+    pub fn function(&mut self, launch: &Launch) -> Result<sys::CUfunction> {
+        let entry = launch.binary.entry;
+        if let Some(function) = self.functions.get(entry) {
+            return Ok(function.0);
+        }
+        let damaged = || Error::Unsupported(format!("{entry} has no code; it was built for documentation only"));
+        let compressed = if self.runs_cubin(launch.arch) { launch.binary.cubin } else { launch.binary.ptx };
+        let mut image = miniz_oxide::inflate::decompress_to_vec_zlib(compressed).map_err(|_| damaged())?;
+        image.push(0);
+        let name = CString::new(entry).map_err(|_| damaged())?;
+
+        let _outside = OutsideCapture::enter()?;
+        let (mut module, mut function) = (ptr::null_mut(), ptr::null_mut());
+        let smem_limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        // SAFETY: the image is NVRTC's cubin, or its PTX with the closing NUL, and the name is a C string.
+        unsafe {
+            check("cuModuleLoadData", sys::cuModuleLoadData(&mut module, image.as_ptr().cast()))?;
+            self.hold(|holdings| holdings.modules.push(Shared(module)));
+            check("cuModuleGetFunction", sys::cuModuleGetFunction(&mut function, module, name.as_ptr()))?;
+            check("cuFuncSetAttribute", sys::cuFuncSetAttribute(function, smem_limit, launch.smem_bytes.cast_signed()))?;
+        }
+        self.functions.insert(entry, Shared(function));
+        Ok(function)
+    }
+
+    /// Machine code runs within one major version.
+    fn runs_cubin(&self, arch: Arch) -> bool {
+        arch.compute_capability() / 10 == self.compute_capability / 10
+    }
+
+    /// If `stream` is being captured, gives its graph a share in everything that this owns or will own.
+    pub fn share_with_capture(&mut self, stream: &CudaStream) -> Result<()> {
+        let mut status = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        let (mut capture, mut graph) = (0, ptr::null_mut());
+        // SAFETY: the three outputs are valid to write, and the others are optional.
+        check("cuStreamGetCaptureInfo", unsafe {
+            let (stream, nodes, edges, count) = (stream.cu_stream(), ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
+            sys::cuStreamGetCaptureInfo_v3(stream, &mut status, &mut capture, &mut graph, nodes, edges, count)
+        })?;
+        if status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE || self.retained_by == Some(capture) {
+            return Ok(());
+        }
+        let share = Arc::into_raw(self.holdings.clone()).cast_mut().cast();
+        let mut object = ptr::null_mut();
+        let no_sync = sys::CUuserObject_flags::CU_USER_OBJECT_NO_DESTRUCTOR_SYNC as u32;
+        // SAFETY: `release` receives `share` once, when the graph and all its executables are gone.
+        // The graph is the one being captured, so it is alive, and it takes over the only reference.
+        unsafe {
+            check("cuUserObjectCreate", sys::cuUserObjectCreate(&mut object, share, Some(release), 1, no_sync))?;
+            let move_reference = sys::CUuserObjectRetain_flags::CU_GRAPH_USER_OBJECT_MOVE as u32;
+            check("cuGraphRetainUserObject", sys::cuGraphRetainUserObject(graph, object, 1, move_reference))?;
+        }
+        self.retained_by = Some(capture);
+        Ok(())
+    }
+}
+
+/// Gives up a graph's share. The driver's own thread may not call the driver, so if that was the last
+/// share, another thread does the freeing.
+unsafe extern "C" fn release(share: *mut c_void) {
+    // SAFETY: `share_with_capture` made this with `Arc::into_raw`, for this one call.
+    let share = unsafe { Arc::from_raw(share.cast::<Mutex<Holdings>>()) };
+    if let Some(last) = Arc::into_inner(share) {
+        // Should no thread start, the holdings leak instead of being dropped here.
+        let last = std::mem::ManuallyDrop::new(last);
+        let _ = std::thread::Builder::new().spawn(move || drop(std::mem::ManuallyDrop::into_inner(last)));
+    }
+}

@@ -1,0 +1,139 @@
+//! Runs operations on one stream.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, ThreadId};
+
+use cudarc::driver::CudaStream;
+
+use crate::driver::{self, Owned};
+use crate::error::ensure;
+use crate::plan::Scratch;
+use crate::problem::Problem;
+use crate::{Choice, Device, Dispatcher, Error, Operation, Plan, Result, Workspace};
+
+/// The plans that a handle remembers. It starts afresh past this, so its memory is bounded.
+const REMEMBERED_PLANS: usize = 4096;
+
+struct State {
+    plans: HashMap<(Problem, Choice), Plan>,
+    owned: Owned,
+}
+
+/// Runs operations on one stream. Make one for each stream, and keep it.
+///
+/// A call only enqueues work, and may be captured into a CUDA graph even if its problem is new. The
+/// handle remembers plans, loads each kernel on first use, and grows its own workspace as needed. A
+/// captured graph keeps all that alive after the handle is dropped. It also shares that workspace, so
+/// do not run it at the same time as other work from the same handle.
+pub struct Handle {
+    stream: Arc<CudaStream>,
+    /// The per-thread stream is a different one on each thread, so a handle on it stays on its own.
+    home_thread: Option<ThreadId>,
+    dispatcher: Dispatcher,
+    state: Mutex<State>,
+}
+
+impl Handle {
+    /// A handle that chooses among this build's kernels.
+    ///
+    /// # Errors
+    /// [`Error::Driver`].
+    pub fn new(stream: &Arc<CudaStream>) -> Result<Self> {
+        let context = stream.context();
+        context.bind_to_thread().map_err(Error::driver("cuCtxSetCurrent"))?;
+        let is_per_thread = stream.cu_stream() == context.per_thread_stream().cu_stream();
+        Ok(Self {
+            stream: stream.clone(),
+            home_thread: is_per_thread.then(|| thread::current().id()),
+            dispatcher: Dispatcher::new(Device::query(context)?),
+            state: Mutex::new(State { plans: HashMap::new(), owned: Owned::new(context)? }),
+        })
+    }
+
+    /// What chooses its plans.
+    pub fn dispatcher(&self) -> &Dispatcher {
+        &self.dispatcher
+    }
+
+    /// The same, to add kernels or tuning to, or to replace. The handle forgets its plans.
+    pub fn dispatcher_mut(&mut self) -> &mut Dispatcher {
+        self.state.get_mut().unwrap_or_else(PoisonError::into_inner).plans.clear();
+        &mut self.dispatcher
+    }
+
+    /// The plan that [`run`](Self::run) follows.
+    ///
+    /// # Errors
+    /// As [`Dispatcher::plan`].
+    pub fn plan(&self, operation: &impl Operation) -> Result<Plan> {
+        self.dispatcher.plan(operation)
+    }
+
+    /// Enqueues `operation`.
+    ///
+    /// # Errors
+    /// As [`Dispatcher::plan`], and [`Error::Driver`]. A kernel's own failure shows when the stream is
+    /// next synchronised.
+    pub fn run(&self, operation: &impl Operation) -> Result<()> {
+        self.enqueue(operation, None)
+    }
+
+    /// Enqueues `operation` with the caller's workspace, of at least [`Plan::workspace_bytes`].
+    ///
+    /// # Errors
+    /// As [`run`](Self::run), or if the workspace is too small.
+    pub fn run_with(&self, operation: &impl Operation, workspace: &mut Workspace<'_>) -> Result<()> {
+        self.enqueue(operation, Some(workspace))
+    }
+
+    fn enqueue(&self, operation: &impl Operation, workspace: Option<&Workspace<'_>>) -> Result<()> {
+        ensure!(
+            self.home_thread.is_none_or(|home| home == thread::current().id()),
+            "self",
+            "a handle on the per-thread stream works only on the thread that made it; make one for each thread"
+        );
+        let key = operation.problem()?;
+        // The lock also keeps another thread's launches from coming between those of one plan.
+        let State { plans, owned } = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let plan = match plans.get(&key) {
+            Some(plan) => plan,
+            None => {
+                if plans.len() == REMEMBERED_PLANS {
+                    plans.clear();
+                }
+                let plan = self.dispatcher.choose(&key.0, key.1)?;
+                plans.entry(key.clone()).or_insert(plan)
+            }
+        };
+        let bindings = operation.bind(&key.0, plan.kernel.instance(), &self.stream)?;
+
+        self.stream.context().bind_to_thread().map_err(Error::driver("cuCtxSetCurrent"))?;
+        let need = plan.workspace_bytes();
+        let workspace = match workspace {
+            None => owned.workspace(need)?,
+            Some(Workspace(memory)) => {
+                memory.check_usable(&self.stream, "workspace")?;
+                ensure!(memory.bytes >= need as u64, "workspace", "it has {} bytes, but the plan needs {need}", memory.bytes);
+                memory.address
+            }
+        };
+        owned.share_with_capture(&self.stream)?;
+        plan.launches(bindings, Scratch { workspace, counters: owned.counters }, |launch| {
+            #[expect(unsafe_code)]
+            // SAFETY: `problem` checked that each view's elements lie in its buffer and that D's are distinct,
+            // the plan was made from those same shapes, and `bind` checked that the views are this stream's.
+            // The workspace has the plan's size.
+            unsafe {
+                driver::launch(&self.stream, owned, launch)
+            }
+        })
+    }
+}
+
+impl fmt::Debug for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Handle").field("device", self.dispatcher.device()).finish_non_exhaustive()
+    }
+}

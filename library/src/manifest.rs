@@ -1,0 +1,126 @@
+//! The kernels in this build.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+
+use falchion_core::{Extent, Instance, Resources};
+
+use crate::Precision;
+
+/// One compiled source. Its code is compressed with zlib.
+#[derive(Clone, Copy)]
+pub struct Binary {
+    /// The kernel's symbol, which no other source has.
+    pub entry: &'static str,
+    /// Machine code for the instance's architecture.
+    pub cubin: &'static [u8],
+    /// For GPUs that the cubin does not serve.
+    pub ptx: &'static [u8],
+    /// Per thread.
+    pub registers: u32,
+    /// Per thread.
+    pub spill_bytes: u32,
+}
+
+/// An instance that a cargo feature builds.
+pub struct Offer {
+    /// The feature.
+    pub feature: &'static str,
+    /// The instance.
+    pub instance: Instance,
+}
+
+/// A compiled instance. Kernels are equal when their names are.
+pub struct Kernel {
+    instance: Instance,
+    pub(crate) resources: Resources,
+    pub(crate) main: &'static Binary,
+    /// Adds partial sums and applies the epilogue.
+    pub(crate) finish: &'static Binary,
+    /// Aligns and transposes operands.
+    pub(crate) repack: &'static Binary,
+}
+
+impl Kernel {
+    #[doc(hidden)]
+    pub const fn new(
+        instance: Instance,
+        resources: Resources,
+        main: &'static Binary,
+        finish: &'static Binary,
+        repack: &'static Binary,
+    ) -> Self {
+        Self { instance, resources, main, finish, repack }
+    }
+
+    /// Its name, which tells every parameter apart and is the same in every release.
+    pub fn name(&self) -> &'static str {
+        self.main.entry
+    }
+
+    /// Its compile-time parameters.
+    pub fn instance(&self) -> &Instance {
+        &self.instance
+    }
+
+    /// What a call must ask for to run on this kernel.
+    pub fn precision(&self) -> Precision {
+        Precision::of(self.instance.types, self.instance.accumulation)
+    }
+
+    /// The shape of the instruction that it multiplies with.
+    pub fn instruction(&self) -> Extent {
+        self.resources.instruction
+    }
+
+    /// Threads in a block.
+    pub fn threads(&self) -> u32 {
+        self.resources.threads
+    }
+
+    /// Shared memory of a block.
+    pub fn smem_bytes(&self) -> u32 {
+        self.resources.smem_bytes
+    }
+
+    /// Registers of a thread at launch.
+    pub fn registers(&self) -> u32 {
+        self.main.registers
+    }
+
+    /// Bytes of registers that a thread spills to local memory.
+    pub fn spill_bytes(&self) -> u32 {
+        self.main.spill_bytes
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl PartialEq for Kernel {
+    fn eq(&self, other: &Self) -> bool {
+        self.name() == other.name()
+    }
+}
+
+impl Eq for Kernel {}
+
+impl Hash for Kernel {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name().hash(state);
+    }
+}
+
+/// The kernels that the enabled cargo features built. Listing them needs no GPU.
+pub fn kernels() -> &'static [Kernel] {
+    include!(concat!(env!("OUT_DIR"), "/kernels.rs"))
+}
+
+/// Every instance that falchion ships, built or not, with the cargo feature that builds it.
+pub fn offers() -> impl Iterator<Item = (&'static str, &'static Instance)> {
+    let offers: &[Offer] = include!(concat!(env!("OUT_DIR"), "/offers.rs"));
+    offers.iter().map(|offer| (offer.feature, &offer.instance))
+}

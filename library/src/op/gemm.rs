@@ -1,0 +1,197 @@
+//! The general matrix product.
+
+use cudarc::driver::CudaStream;
+use falchion_core::{Instance, params};
+
+use super::epilogue::Epilogue;
+use super::{Activation, Operation, Precision, sealed};
+use crate::error::ensure;
+use crate::problem::{Bindings, Operand, Problem};
+use crate::{Choice, Matrix, MatrixMut, Result, Shape};
+
+#[derive(Debug)]
+enum Source<'a> {
+    Nothing,
+    Separate(Matrix<'a>),
+    Output,
+}
+
+/// D = scale_d · activation(alpha · scale_a · scale_b · A·B + beta · C + bias), for each matrix of a batch.
+///
+/// A is m x k, B is k x n, and C and D are m x n, at any size, stride and alignment. BLAS's rules
+/// hold: C is not read when beta is 0, nor A and B when alpha or k is 0, and an empty D is no error.
+///
+/// Bias and scales are views of m x 1 (a value for each row), 1 x n (for each column) or 1 x 1.
+/// The epilogue computes in f32, except that an f64 or s32 result is computed in its own type; s32
+/// wraps on overflow. Results round to nearest, and 8-bit ones saturate.
+#[derive(Debug)]
+#[must_use = "a `Gemm` does nothing until a `Handle` runs it"]
+pub struct Gemm<'a> {
+    a: Matrix<'a>,
+    b: Matrix<'a>,
+    c: Source<'a>,
+    d: MatrixMut<'a>,
+    epilogue: Epilogue<'a>,
+    precision: Precision,
+    choice: Choice,
+}
+
+impl<'a> Gemm<'a> {
+    /// D = A·B.
+    pub fn new(a: Matrix<'a>, b: Matrix<'a>, d: MatrixMut<'a>) -> Self {
+        let (epilogue, choice) = Default::default();
+        Self { a, b, c: Source::Nothing, d, epilogue, precision: Precision::Full, choice }
+    }
+
+    /// Multiplies the product.
+    pub fn alpha(mut self, alpha: f64) -> Self {
+        self.epilogue.alpha = alpha;
+        self
+    }
+
+    /// Adds beta · C. C has D's type, and any layout.
+    pub fn add(mut self, beta: f64, c: Matrix<'a>) -> Self {
+        (self.epilogue.beta, self.c) = (beta, Source::Separate(c));
+        self
+    }
+
+    /// Adds beta times what D holds already.
+    pub fn accumulate(mut self, beta: f64) -> Self {
+        (self.epilogue.beta, self.c) = (beta, Source::Output);
+        self
+    }
+
+    /// Adds beta · C after the activation instead of before it.
+    pub fn residual(mut self) -> Self {
+        self.epilogue.residual = true;
+        self
+    }
+
+    /// Applies a function.
+    pub fn activation(mut self, activation: Activation) -> Self {
+        self.epilogue.activation = Some(activation);
+        self
+    }
+
+    fn slot(mut self, slot: u32, vector: Matrix<'a>) -> Self {
+        self.epilogue.vectors[slot as usize] = Some(vector);
+        self
+    }
+
+    /// Adds a vector of D's type or of f32.
+    pub fn bias(self, bias: Matrix<'a>) -> Self {
+        self.slot(params::VECTOR_BIAS, bias)
+    }
+
+    /// Multiplies the product by A's f32 scale: one value, or one for each row.
+    pub fn scale_a(self, scale: Matrix<'a>) -> Self {
+        self.slot(params::VECTOR_SCALE_A, scale)
+    }
+
+    /// Multiplies the product by B's f32 scale: one value, or one for each column.
+    pub fn scale_b(self, scale: Matrix<'a>) -> Self {
+        self.slot(params::VECTOR_SCALE_B, scale)
+    }
+
+    /// Multiplies the result by an f32 scale, just before it is rounded.
+    pub fn scale_d(self, scale: Matrix<'a>) -> Self {
+        self.slot(params::VECTOR_SCALE_D, scale)
+    }
+
+    /// Uses the epilogue of this name from a spec, in place of the built-in one.
+    pub fn custom(mut self, name: &'a str) -> Self {
+        self.epilogue.custom = Some(name);
+        self
+    }
+
+    /// Gives a [`custom`](Self::custom) epilogue one of its vectors, of D's type or of f32.
+    pub fn vector(mut self, name: &'a str, vector: Matrix<'a>) -> Self {
+        self.epilogue.custom_vectors.push((name, vector));
+        self
+    }
+
+    /// Gives a [`custom`](Self::custom) epilogue one of its scalars.
+    pub fn scalar(mut self, name: &'a str, value: f64) -> Self {
+        self.epilogue.custom_scalars.push((name, value));
+        self
+    }
+
+    /// Gives up some precision for speed.
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
+    }
+
+    /// Pins the kernel, or other parts of the plan.
+    pub fn choice(self, choice: Choice) -> Self {
+        Self { choice, ..self }
+    }
+
+    /// C, if it is read.
+    fn source(&self) -> Option<&Matrix<'a>> {
+        match &self.c {
+            Source::Separate(c) => Some(c),
+            Source::Output => Some(&self.d.0),
+            Source::Nothing => None,
+        }
+        .filter(|_| self.epilogue.beta != 0.0)
+    }
+}
+
+fn check_input(input: &Matrix<'_>, argument: &'static str, size: (usize, usize), d: Shape) -> Result<()> {
+    input.check(argument)?;
+    let Shape { rows, columns, .. } = input.shape;
+    ensure!(
+        (rows, columns) == size,
+        argument,
+        "it is {rows} x {columns}, but the other matrices make it {} x {}",
+        size.0,
+        size.1
+    );
+    input.shape.check_batch(d, argument)
+}
+
+impl Operation for Gemm<'_> {}
+
+impl sealed::Lower for Gemm<'_> {
+    fn problem(&self) -> Result<(Problem, Choice)> {
+        let d = &self.d.0;
+        let (Shape { rows: m, columns: n, batch_count, .. }, k) = (d.shape, self.a.shape.columns);
+        check_input(&self.a, "a", (m, k), d.shape)?;
+        check_input(&self.b, "b", (k, n), d.shape)?;
+        self.d.check("d")?;
+        if let Source::Separate(c) = &self.c {
+            check_input(c, "c", (m, n), d.shape)?;
+            ensure!(c.dtype == d.dtype, "c", "it is {}, but it must have d's type, {}", c.dtype, d.dtype);
+        }
+        self.epilogue.check(d)?;
+
+        let (types, accumulation) = self.precision.arithmetic(self.a.dtype, self.b.dtype, d.dtype);
+        let problem = Problem {
+            // The shapes' checks keep these in range.
+            m: m as u32,
+            n: n as u32,
+            k: if self.epilogue.ignores_product() { 0 } else { k as u32 },
+            batch_count: batch_count as u32,
+            types,
+            accumulation,
+            a: Operand::of(&self.a),
+            b: Operand::of(&self.b),
+            c: self.source().map(Operand::of),
+            d: Operand::of(d),
+            effort: self.epilogue.effort(),
+            custom: self.epilogue.custom.map(str::to_owned),
+        };
+        Ok((problem, self.choice))
+    }
+
+    fn bind(&self, problem: &Problem, instance: &Instance, stream: &CudaStream) -> Result<Bindings> {
+        let address = |matrix: &Matrix<'_>, argument| matrix.memory.check_usable(stream, argument).map(|()| matrix.memory.address);
+        Ok(Bindings {
+            a: address(&self.a, "a")?,
+            b: address(&self.b, "b")?,
+            d: address(&self.d.0, "d")?,
+            c: self.source().map_or(Ok(0), |c| address(c, "c"))?,
+            ..self.epilogue.bind(problem.types, problem.k, instance.epilogue.as_ref(), stream)?
+        })
+    }
+}

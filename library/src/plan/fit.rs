@@ -1,0 +1,119 @@
+//! Whether a kernel can take a problem, and which way round.
+
+use std::fmt;
+
+use falchion_core::{Accumulation, Arch, Instance, Layout, Layouts, Types};
+
+use super::repack::Repacking;
+use crate::problem::{Operand, Problem};
+use crate::{Device, Kernel};
+
+/// Why a kernel cannot run a problem.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    Types(Types, Accumulation),
+    Epilogue(Option<String>),
+    Architecture { built: Arch, present: u32 },
+    SharedMemory { need: u32, limit: u32 },
+    Layout { operand: &'static str, built: Layouts },
+    Limit(&'static str),
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Types(Types { a, b, accum, d }, accumulation) => {
+                write!(f, "it multiplies {a} by {b} into {d}, with {accumulation} accumulation in {accum}")
+            }
+            Self::Epilogue(Some(name)) => write!(f, "it has the epilogue `{name}`"),
+            Self::Epilogue(None) => f.write_str("it has the built-in epilogue"),
+            Self::Architecture { built, present } => write!(f, "it was built for {built}, but the GPU is sm_{present}"),
+            Self::SharedMemory { need, limit } => {
+                write!(f, "it needs {need} bytes of shared memory, but the GPU allows {limit}")
+            }
+            Self::Layout { operand, built: Layouts { a, b, d } } => write!(
+                f,
+                "the layout of {operand} does not fit: it takes A/B/D as {a}/{b}/{d} or {}/{}/{}",
+                b.transposed(),
+                a.transposed(),
+                d.transposed()
+            ),
+            Self::Limit(limit) => f.write_str(limit),
+        }
+    }
+}
+
+/// Checks what an instance's parameters alone decide.
+pub fn check_arithmetic(instance: &Instance, problem: &Problem) -> Result<(), Refusal> {
+    let swapped = Types { a: problem.types.b, b: problem.types.a, ..problem.types };
+    if ![problem.types, swapped].contains(&instance.types) || instance.accumulation != problem.accumulation {
+        return Err(Refusal::Types(instance.types, instance.accumulation));
+    }
+    let name = instance.epilogue.as_ref().map(|epilogue| &*epilogue.name);
+    if name != problem.custom.as_deref() {
+        return Err(Refusal::Epilogue(name.map(str::to_owned)));
+    }
+    Ok(())
+}
+
+/// A problem as one kernel sees it.
+#[derive(Clone, Debug)]
+pub struct Fit {
+    /// Whether the kernel computes the caller's Dᵀ = Bᵀ · Aᵀ.
+    pub swapped: bool,
+    /// In the kernel's terms, with A and B as they are after repacking.
+    pub problem: Problem,
+    /// Of the kernel's A and B.
+    pub repackings: [Option<Repacking>; 2],
+}
+
+impl Fit {
+    /// The ways in which `kernel` can take `problem`: one, or two when D is a vector.
+    pub fn all(kernel: &Kernel, problem: &Problem, device: &Device) -> Result<Vec<Self>, Refusal> {
+        let instance = kernel.instance();
+        check_arithmetic(instance, problem)?;
+        if !instance.arch.runs_on(device.compute_capability) {
+            return Err(Refusal::Architecture { built: instance.arch, present: device.compute_capability });
+        }
+        if kernel.smem_bytes() > device.smem_bytes_per_block {
+            return Err(Refusal::SharedMemory { need: kernel.smem_bytes(), limit: device.smem_bytes_per_block });
+        }
+        // The way that keeps D's layout comes first, since its refusal is the one to explain.
+        let natural = problem.d.shape.layout != instance.layouts.d;
+        match [natural, !natural].map(|swapped| Self::new(kernel, problem, swapped)) {
+            [Err(refusal), Err(_)] => Err(refusal),
+            ways => Ok(ways.into_iter().flatten().collect()),
+        }
+    }
+
+    fn new(kernel: &Kernel, problem: &Problem, swapped: bool) -> Result<Self, Refusal> {
+        let Instance { types, layouts, accumulation, .. } = *kernel.instance();
+        let mut problem = if swapped { problem.swapped() } else { problem.clone() };
+        if problem.types != types {
+            return Err(Refusal::Types(types, accumulation));
+        }
+        let misfit = |operand| Refusal::Layout { operand, built: layouts };
+        problem.d.shape = problem.d.shape.as_layout(layouts.d).ok_or(misfit("d"))?;
+        if let Some(c) = &mut problem.c {
+            c.shape = c.shape.as_layout(layouts.d).unwrap_or(c.shape);
+        }
+
+        let is_read = problem.k > 0 && !problem.is_empty();
+        let adapt = |operand: &mut Operand, layout: Layout, name| {
+            let direct = operand.shape.as_layout(layout);
+            if direct.is_none() && !kernel.resources.k_major_only {
+                return Err(misfit(name));
+            }
+            operand.shape = direct.unwrap_or(operand.shape);
+            if !is_read || direct.is_some() && operand.alignment() >= kernel.resources.operand_alignment_bytes {
+                return Ok(None);
+            }
+            let repacking = Repacking::new(*operand, layout)?;
+            *operand = repacking.target;
+            Ok(Some(repacking))
+        };
+        let [a_name, b_name] = if swapped { ["b", "a"] } else { ["a", "b"] };
+        let repackings = [adapt(&mut problem.a, layouts.a, a_name)?, adapt(&mut problem.b, layouts.b, b_name)?];
+        Ok(Self { swapped, problem, repackings })
+    }
+}

@@ -1,0 +1,109 @@
+//! Plans: everything about how a problem will run, as plain data. Nothing here touches a GPU.
+
+mod fit;
+mod launches;
+mod repack;
+mod tiling;
+
+use std::fmt;
+
+use falchion_core::params::Schedule;
+
+pub(crate) use fit::{Fit, Refusal, check_arithmetic};
+pub(crate) use launches::{Arguments, Launch, MapRequest, Scratch};
+pub(crate) use tiling::{COUNTERS, Order, Tiling};
+
+use crate::{Choice, Kernel, Raster, Split};
+
+/// The workspace's first byte is rounded up to this, and the plan asks for that much more.
+const WORKSPACE_ALIGNMENT: u64 = 256;
+
+/// How one kernel will run one problem. It displays as a line that says so.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub(crate) kernel: &'static Kernel,
+    pub(crate) fit: Fit,
+    pub(crate) tiling: Tiling,
+    pub(crate) order: Order,
+    pub(crate) dependent_launch: bool,
+    pub(crate) predicted_us: f64,
+}
+
+impl Plan {
+    /// The kernel.
+    pub fn kernel(&self) -> &'static Kernel {
+        self.kernel
+    }
+
+    /// The choice that pins this plan, with nothing left unset.
+    pub fn choice(&self) -> Choice {
+        let raster = if self.order.transposed == self.fit.swapped { Raster::AlongN } else { Raster::AlongM };
+        Choice::default()
+            .kernel(self.kernel)
+            .split(self.tiling.split)
+            .raster(raster)
+            .band(self.order.height)
+            .dependent_launch(self.dependent_launch)
+    }
+
+    /// The scratch memory that a run needs, for repacked operands and partial sums.
+    pub fn workspace_bytes(&self) -> usize {
+        match self.repacked_bytes() + self.partial_bytes() {
+            0 => 0,
+            bytes => (bytes + WORKSPACE_ALIGNMENT) as usize,
+        }
+    }
+
+    /// The cost model's estimate of the run's time on the GPU, in microseconds.
+    pub fn predicted_us(&self) -> f64 {
+        self.predicted_us
+    }
+
+    /// For falchion's own tests: the workers, and the schedule that they receive.
+    #[doc(hidden)]
+    pub fn schedule(&self) -> Option<(u32, Schedule)> {
+        self.multiplies().then(|| (self.tiling.workers(), self.tiling.params(self.order)))
+    }
+
+    fn multiplies(&self) -> bool {
+        self.tiling.tiles > 0 && self.tiling.k_steps > 0
+    }
+
+    fn repacked_bytes(&self) -> u64 {
+        self.fit.repackings.iter().flatten().map(|repacking| repacking.bytes).sum()
+    }
+
+    pub(crate) fn partial_bytes(&self) -> u64 {
+        // f16 sums are widened.
+        let sum_bytes = self.fit.problem.types.accum.bytes().max(4);
+        self.tiling.slots() * u64::from(self.tiling.tile.m * self.tiling.tile.n * sum_bytes)
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Tiling { tiles, k_steps, shared_tiles, shares, split, .. } = self.tiling;
+        write!(f, "{}: ", self.kernel.name())?;
+        if !self.multiplies() {
+            return f.write_str(if tiles == 0 { "nothing to do" } else { "the epilogue alone" });
+        }
+        if self.fit.swapped {
+            f.write_str("operands swapped, ")?;
+        }
+        let names = if self.fit.swapped { ["B", "A"] } else { ["A", "B"] };
+        for (name, repacking) in names.iter().zip(&self.fit.repackings) {
+            if let Some(repacking) = repacking {
+                write!(f, "{name} {}, ", if repacking.transposes() { "transposed" } else { "repacked" })?;
+            }
+        }
+        let blocks = self.tiling.workers() * self.kernel.instance().cluster.volume();
+        write!(f, "{tiles} tiles of {k_steps} steps on {blocks} blocks in {} waves, split {split}", self.tiling.waves())?;
+        if split == Split::Stream {
+            write!(f, " ({shared_tiles} tiles in {shares} shares)")?;
+        }
+        if let Choice { raster: Some(raster), band: Some(band), .. } = self.choice() {
+            write!(f, ", {raster} in bands of {band}")?;
+        }
+        write!(f, ", {} bytes of workspace, about {:.1} us", self.workspace_bytes(), self.predicted_us)
+    }
+}

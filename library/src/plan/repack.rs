@@ -1,0 +1,74 @@
+//! The copy of an operand that a kernel cannot read where it lies.
+
+use falchion_core::Layout;
+use falchion_core::params::{Divisor, OperandCopy, REPACK_PIECES};
+
+use super::Refusal;
+use crate::Shape;
+use crate::problem::{FULL_ALIGNMENT, Operand};
+
+/// Lines of at least this many bytes start on a cache line, which costs little room and loads faster.
+const LONG_LINE_BYTES: u64 = 1024;
+const CACHE_LINE_BYTES: u64 = 128;
+
+/// One operand's copy into the workspace.
+#[derive(Clone, Copy, Debug)]
+pub struct Repacking {
+    pub source: Operand,
+    pub target: Operand,
+    /// The size of the copy, a multiple of a cache line.
+    pub bytes: u64,
+    /// With its addresses left at zero.
+    copy: OperandCopy,
+}
+
+impl Repacking {
+    /// Plans a copy of `source`, which is not empty, into `layout`.
+    pub fn new(source: Operand, layout: Layout) -> Result<Self, Refusal> {
+        let Shape { rows, columns, batch_count, .. } = source.shape;
+        let mut target = Operand { shape: Shape::new(rows, columns, layout), base_alignment: FULL_ALIGNMENT, ..source };
+        let element_bytes = u64::from(source.element_bytes);
+        let unit = if target.line_bytes() >= LONG_LINE_BYTES { CACHE_LINE_BYTES } else { FULL_ALIGNMENT.into() };
+        let pitch = target.line_bytes().next_multiple_of(unit);
+        let matrix_bytes = pitch * target.shape.lines().1 as u64;
+        let batch_stride = if batch_count > 1 { matrix_bytes / element_bytes } else { 0 };
+        target.shape =
+            target.shape.leading_dimension((pitch / element_bytes) as usize).batched(batch_count, batch_stride as usize);
+
+        let transposes = layout != source.shape.layout;
+        let (pieces, lines) = (source.line_bytes().div_ceil(16), source.shape.lines().1 as u64);
+        // A patch is 1 KiB wide, unless the operand is too narrow or too low to fill that.
+        let lowest = u64::from(REPACK_PIECES) / lines.next_power_of_two();
+        let width = if transposes { 8 } else { pieces.next_power_of_two().min(lowest.max(64)) };
+        let (across, down) = (pieces.div_ceil(width), lines.div_ceil(u64::from(REPACK_PIECES) / width));
+        // Two copies share one grid.
+        let patches = (across * down).checked_mul(batch_count as u64).filter(|&patches| patches < 1 << 30);
+        let bytes = matrix_bytes.checked_mul(batch_count as u64).filter(|&bytes| bytes < 1 << 40);
+        let (patches, bytes) = patches.zip(bytes).ok_or(Refusal::Limit("an operand is too large to repack; align it"))?;
+        let copy = OperandCopy {
+            source: 0,
+            source_end: source.shape.span() as u64 * element_bytes,
+            source_pitch: source.pitch_bytes(),
+            source_batch_stride: source.batch_stride_bytes(),
+            target: 0,
+            target_pitch: pitch,
+            target_batch_stride: matrix_bytes,
+            line_bytes: source.line_bytes(),
+            lines: lines as u32,
+            transposed_bytes: if transposes { source.element_bytes } else { 0 },
+            width_log2: width.ilog2(),
+            patches_across: Divisor::new(across as u32),
+            patches_down: Divisor::new(down as u32),
+            patches: patches as u32,
+        };
+        Ok(Self { source, target, bytes: bytes.next_multiple_of(CACHE_LINE_BYTES), copy })
+    }
+
+    pub fn transposes(&self) -> bool {
+        self.copy.transposed_bytes != 0
+    }
+
+    pub fn params(&self, source: u64, target: u64) -> OperandCopy {
+        OperandCopy { source, source_end: source + self.copy.source_end, target, ..self.copy }
+    }
+}

@@ -1,0 +1,167 @@
+//! How a problem's tiles and k steps are dealt to workers. A worker is a cluster, or a lone block.
+
+use falchion_core::params::{self, Divisor};
+use falchion_core::{Extent, Family};
+
+use super::Refusal;
+use crate::problem::Problem;
+use crate::{Device, Kernel, Split};
+
+/// The arrival counters that a handle keeps.
+pub const COUNTERS: u32 = 1 << 18;
+/// Kernels multiply two numbers of up to this size in 31 bits.
+const MAX_SHARES: u64 = 1 << 15;
+/// Kernels divide numbers below this, and add a grid's size to them.
+const MAX_INDEX: u64 = (1 << 31) - 1;
+/// Stream-K gives no worker fewer steps than this, and cuts no tile into many more parts than this.
+/// Beyond either, adding the parts takes longer than sharing saves.
+const STREAM_MIN_STEPS: u64 = 4;
+const STREAM_MAX_PARTS: u64 = 4;
+
+/// The order of tiles: bands `height` tiles high, or that wide if `transposed`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Order {
+    pub transposed: bool,
+    pub height: u32,
+}
+
+/// The work of one launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tiling {
+    /// What a worker covers in one step.
+    pub tile: Extent,
+    pub tiles_m: u32,
+    pub tiles_n: u32,
+    /// In the whole batch.
+    pub tiles: u32,
+    pub k_steps: u32,
+    /// The workers that the GPU holds at once.
+    pub capacity: u32,
+    /// The tiles at the end of the order whose steps are cut into `shares`.
+    pub shared_tiles: u32,
+    pub shares: u32,
+    /// As it turned out: slices are at most the steps, and a split that cuts nothing is none.
+    pub split: Split,
+}
+
+impl Tiling {
+    /// `problem` in whole tiles.
+    pub fn new(kernel: &Kernel, problem: &Problem, device: &Device) -> Result<Self, Refusal> {
+        let (block, cluster) = (kernel.instance().tile, kernel.instance().cluster);
+        let tile = Extent::new(block.m * cluster.m, block.n * cluster.n, block.k * cluster.k);
+        let (tiles_m, tiles_n) = (problem.m.div_ceil(tile.m), problem.n.div_ceil(tile.n));
+        let tiles = (u64::from(tiles_m) * u64::from(tiles_n)).saturating_mul(problem.batch_count.into());
+        if tiles > MAX_INDEX {
+            return Err(Refusal::Limit("the problem has 2^31 tiles or more; split the batch"));
+        }
+        let blocks = device.multiprocessors_for_clusters(cluster.volume()) * device.resident_blocks(kernel);
+        Ok(Self {
+            tile,
+            tiles_m,
+            tiles_n,
+            tiles: tiles as u32,
+            k_steps: problem.k.div_ceil(tile.k),
+            capacity: (blocks / cluster.volume()).max(1),
+            shared_tiles: 0,
+            shares: 0,
+            split: Split::None,
+        })
+    }
+
+    /// The workers that keep every multiprocessor busy. One warp-specialised block does, alone.
+    pub fn enough_workers(self, kernel: &Kernel, device: &Device) -> u32 {
+        match kernel.instance().family {
+            Family::Wgmma => (device.multiprocessors / kernel.instance().cluster.volume()).clamp(1, self.capacity),
+            _ => self.capacity,
+        }
+    }
+
+    /// The same work with k shared out.
+    pub fn split(self, split: Split, kernel: &Kernel, device: &Device) -> Result<Self, Refusal> {
+        let (tiles, k_steps) = (u64::from(self.tiles), u64::from(self.k_steps));
+        let slices = |wanted: u32| wanted.min(self.k_steps);
+        let (split, shared_tiles, shares) = match split {
+            Split::None => return Ok(self),
+            Split::Serial(wanted) => (Split::Serial(slices(wanted)), tiles, tiles * u64::from(slices(wanted))),
+            Split::Parallel(wanted) => (Split::Parallel(slices(wanted)), tiles, tiles * u64::from(slices(wanted))),
+            Split::Stream => {
+                let workers = u64::from(self.enough_workers(kernel, device));
+                let left = tiles % workers;
+                let most = workers.min(left * STREAM_MAX_PARTS).min(left * k_steps / STREAM_MIN_STEPS);
+                // Shares that stay inside one tile have half the parts to add, which is worth a few idle workers.
+                let aligned = most.checked_div(left).unwrap_or(0) * left;
+                (split, left, if 8 * aligned >= 7 * most { aligned } else { most })
+            }
+        };
+        if shares <= shared_tiles {
+            return Ok(self);
+        }
+        let instance = kernel.instance();
+        let tile_warps = instance.cluster.m * instance.cluster.n * instance.warps.volume();
+        if shares > MAX_SHARES || shared_tiles * k_steps > MAX_INDEX || shared_tiles * u64::from(tile_warps) > COUNTERS.into() {
+            return Err(Refusal::Limit("the problem has too many tiles for this split; use fewer slices, or none"));
+        }
+        let capacity = if split == Split::Stream { self.enough_workers(kernel, device) } else { self.capacity };
+        Ok(Self { capacity, shared_tiles: shared_tiles as u32, shares: shares as u32, split, ..self })
+    }
+
+    /// Whole tiles and shares.
+    pub fn items(self) -> u32 {
+        self.tiles - self.shared_tiles + self.shares
+    }
+
+    /// The items of the busiest worker.
+    pub fn waves(self) -> u32 {
+        self.items().div_ceil(self.capacity)
+    }
+
+    /// As few as need no more waves, so that they all finish together. Stream-K's whole tiles
+    /// fill its waves exactly, and its shares must each go to a different worker.
+    pub fn workers(self) -> u32 {
+        match self.split {
+            Split::Stream => self.capacity.min(self.items()),
+            _ => self.items().div_ceil(self.waves().max(1)),
+        }
+    }
+
+    /// The slots for partial sums: shares and tiles only ever step forward, so their sum numbers them.
+    pub fn slots(self) -> u64 {
+        u64::from(self.shares) + u64::from(self.shared_tiles).saturating_sub(1)
+    }
+
+    /// Bands across the shorter side, of a height that makes one wave's tiles about square, so that
+    /// the wave reads the fewest operand bytes.
+    pub fn order(self, transposed: Option<bool>, height: Option<u32>) -> Order {
+        let extent = |tiles: u32, side: u32| u64::from(tiles) * u64::from(side);
+        let transposed = transposed.unwrap_or(extent(self.tiles_n, self.tile.n) < extent(self.tiles_m, self.tile.m));
+        let (down, aspect) = match transposed {
+            false => (self.tiles_m, f64::from(self.tile.n) / f64::from(self.tile.m)),
+            true => (self.tiles_n, f64::from(self.tile.m) / f64::from(self.tile.n)),
+        };
+        let square = (f64::from(self.workers().max(1)) * aspect).sqrt();
+        let bands = (f64::from(down) / square).round().max(1.0) as u32;
+        Order { transposed, height: height.unwrap_or(down.div_ceil(bands)).clamp(1, down.max(1)) }
+    }
+
+    /// The schedule of work that is not empty.
+    pub fn params(self, order: Order) -> params::Schedule {
+        let (down, across) = if order.transposed { (self.tiles_n, self.tiles_m) } else { (self.tiles_m, self.tiles_n) };
+        let (steps, shares) = (self.shared_tiles * self.k_steps, self.shares.max(1));
+        params::Schedule {
+            raster: params::Raster {
+                matrix_tiles: Divisor::new(down * across),
+                band_tiles: Divisor::new(order.height * across),
+                band_height: Divisor::new(order.height),
+                last_height: Divisor::new((down % order.height).max(1)),
+                full_bands: down / order.height,
+                transposed: order.transposed.into(),
+            },
+            k_steps: Divisor::new(self.k_steps.max(1)),
+            shares: Divisor::new(shares),
+            share_steps: steps / shares,
+            extra_steps: steps % shares,
+            whole_tiles: self.tiles - self.shared_tiles,
+            items: self.items(),
+        }
+    }
+}

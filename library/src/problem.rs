@@ -1,0 +1,168 @@
+//! A checked call, in two halves: what planning depends on, and what only a launch needs.
+
+use std::fmt;
+
+use falchion_core::params::{self, EPILOGUE_SCALARS, EPILOGUE_VECTORS};
+use falchion_core::{Accumulation, Types};
+
+use crate::{Matrix, Shape};
+
+/// The alignment that TMA and the widest loads need. No plan depends on more.
+pub const FULL_ALIGNMENT: u32 = 16;
+
+/// A matrix without its memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Operand {
+    /// An input that serves the whole batch has a count of 1 and a stride of 0.
+    pub shape: Shape,
+    pub element_bytes: u32,
+    /// Of the first element's address, up to [`FULL_ALIGNMENT`].
+    pub base_alignment: u32,
+}
+
+fn alignment_of(bytes: u64) -> u32 {
+    1 << (bytes | u64::from(FULL_ALIGNMENT)).trailing_zeros()
+}
+
+impl Operand {
+    pub fn of(matrix: &Matrix<'_>) -> Self {
+        let mut shape = matrix.shape;
+        if shape.batch_count == 1 || shape.batch_stride == 0 {
+            shape = shape.batched(1, 0);
+        }
+        Self { shape, element_bytes: matrix.dtype.bytes(), base_alignment: alignment_of(matrix.memory.address) }
+    }
+
+    pub fn transposed(self) -> Self {
+        Self { shape: self.shape.transposed(), ..self }
+    }
+
+    pub fn line_bytes(self) -> u64 {
+        self.shape.lines().0 as u64 * u64::from(self.element_bytes)
+    }
+
+    /// From one line to the next. A lone line has no next, so it gets a pitch that suits every kernel.
+    pub fn pitch_bytes(self) -> u64 {
+        match self.shape.lines().1 {
+            0 | 1 => self.line_bytes().next_multiple_of(FULL_ALIGNMENT.into()),
+            _ => (self.shape.leading_dimension as u64).saturating_mul(self.element_bytes.into()),
+        }
+    }
+
+    pub fn batch_stride_bytes(self) -> u64 {
+        (self.shape.batch_stride as u64).saturating_mul(self.element_bytes.into())
+    }
+
+    /// What the address of every line is a multiple of.
+    pub fn alignment(self) -> u32 {
+        self.base_alignment.min(alignment_of(self.pitch_bytes() | self.batch_stride_bytes()))
+    }
+
+    /// The size of its elements.
+    pub fn bytes(self) -> f64 {
+        self.line_bytes() as f64 * self.shape.lines().1 as f64 * self.shape.batch_count as f64
+    }
+
+    pub fn params(self, address: u64) -> params::Matrix {
+        let pitch = (self.pitch_bytes() / u64::from(self.element_bytes)) as usize;
+        let (row_stride, column_stride) = self.shape.leading_dimension(pitch).strides();
+        let [row_stride, column_stride, batch_stride] =
+            [row_stride, column_stride, self.shape.batch_stride].map(|stride| stride as u64);
+        params::Matrix { address, row_stride, column_stride, batch_stride }
+    }
+}
+
+/// How much an epilogue does for each element, as far as cost is concerned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Effort {
+    /// The sum is only converted.
+    Plain,
+    /// A few multiplications and additions.
+    Light,
+    /// Special functions.
+    Heavy,
+}
+
+/// Everything that a plan depends on. It holds no address and no scalar's value.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Problem {
+    pub m: u32,
+    pub n: u32,
+    /// Zero also when alpha is, since A and B are then not read.
+    pub k: u32,
+    pub batch_count: u32,
+    pub types: Types,
+    pub accumulation: Accumulation,
+    pub a: Operand,
+    pub b: Operand,
+    /// `None` if C is not read.
+    pub c: Option<Operand>,
+    pub d: Operand,
+    pub effort: Effort,
+    /// The name of a spec's own epilogue.
+    pub custom: Option<String>,
+}
+
+impl Problem {
+    pub fn is_empty(&self) -> bool {
+        self.m == 0 || self.n == 0 || self.batch_count == 0
+    }
+
+    /// The same work as Dᵀ = Bᵀ · Aᵀ.
+    pub fn swapped(&self) -> Self {
+        Self {
+            m: self.n,
+            n: self.m,
+            types: Types { a: self.types.b, b: self.types.a, ..self.types },
+            a: self.b.transposed(),
+            b: self.a.transposed(),
+            c: self.c.map(Operand::transposed),
+            d: self.d.transposed(),
+            custom: self.custom.clone(),
+            ..*self
+        }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Types { a, b, accum, d } = self.types;
+        let [a_layout, b_layout, d_layout] = [self.a, self.b, self.d].map(|operand| operand.shape.layout);
+        write!(f, "A {a}:{a_layout}, B {b}:{b_layout} and D {d}:{d_layout}, summed in {accum}")?;
+        if self.accumulation == Accumulation::Fast {
+            f.write_str(" with fast accumulation")?;
+        }
+        self.custom.iter().try_for_each(|name| write!(f, ", with the epilogue `{name}`"))
+    }
+}
+
+/// The addresses and values of one call.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Bindings {
+    pub a: u64,
+    pub b: u64,
+    pub c: u64,
+    pub d: u64,
+    /// The bits of the epilogue's type, like the other scalars.
+    pub alpha: u64,
+    pub beta: u64,
+    pub scalars: [u64; EPILOGUE_SCALARS],
+    pub vectors: [params::Vector; EPILOGUE_VECTORS],
+    /// An `ACTIVATION_` constant.
+    pub activation: u32,
+    pub residual: bool,
+}
+
+impl Bindings {
+    /// The bindings of [`Problem::swapped`].
+    pub fn swapped(mut self) -> Self {
+        for vector in &mut self.vectors {
+            vector.along = match vector.along {
+                params::ALONG_ROWS => params::ALONG_COLUMNS,
+                params::ALONG_COLUMNS => params::ALONG_ROWS,
+                other => other,
+            };
+        }
+        Self { a: self.b, b: self.a, ..self }
+    }
+}
