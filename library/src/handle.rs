@@ -115,7 +115,12 @@ impl Handle {
             None => owned.workspace(need)?,
             Some(Workspace(memory)) => {
                 memory.check_usable(&self.stream, "workspace")?;
-                ensure!(memory.bytes >= need as u64, "workspace", "it has {} bytes, but the plan needs {need}", memory.bytes);
+                ensure!(
+                    memory.bytes >= need as u64,
+                    "workspace",
+                    "it has {} bytes, but the plan needs {need}",
+                    memory.bytes
+                );
                 memory.address
             }
         };

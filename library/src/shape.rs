@@ -68,7 +68,8 @@ impl Shape {
         }
         let (length, lines) = self.lines();
         let reach = |count: usize, stride: usize| (count as u128 - 1) * stride as u128;
-        (length as u128 + reach(lines, self.leading_dimension)).saturating_add(reach(self.batch_count, self.batch_stride))
+        (length as u128 + reach(lines, self.leading_dimension))
+            .saturating_add(reach(self.batch_count, self.batch_stride))
     }
 
     /// The same elements described in `layout`, which a single row or column may allow.
@@ -77,8 +78,11 @@ impl Shape {
         if layout == self.layout {
             Some(self)
         } else {
-            (lines <= 1 || length == 1 && self.leading_dimension == 1 || self.is_empty())
-                .then_some(Self { layout, leading_dimension: 1, ..self })
+            (lines <= 1 || length == 1 && self.leading_dimension == 1 || self.is_empty()).then_some(Self {
+                layout,
+                leading_dimension: 1,
+                ..self
+            })
         }
     }
 
@@ -101,7 +105,11 @@ impl Shape {
     /// An input has a matrix for each of the output's, or one for all.
     pub(crate) fn check_batch(self, output: Self, argument: &'static str) -> Result<()> {
         let (own, wanted) = (self.batch_count, output.batch_count);
-        ensure!(own == wanted || own == 1, argument, "its batch has {own} matrices, but d's has {wanted}; give that many, or one");
+        ensure!(
+            own == wanted || own == 1,
+            argument,
+            "its batch has {own} matrices, but d's has {wanted}; give that many, or one"
+        );
         Ok(())
     }
 

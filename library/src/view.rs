@@ -37,7 +37,10 @@ elements!(half::f16 => F16, half::bf16 => Bf16, f32 => F32, f64 => F64, i8 => S8
 #[derive(Clone)]
 enum Origin<'a> {
     /// A cudarc buffer. The guard tells cudarc of the stream's use once the last view is dropped.
-    Buffer { stream: &'a CudaStream, _guard: Arc<SyncOnDrop<'a>> },
+    Buffer {
+        stream: &'a CudaStream,
+        _guard: Arc<SyncOnDrop<'a>>,
+    },
     /// A buffer of another context than the stream's.
     Foreign,
     /// An address that the caller vouches for.
@@ -151,7 +154,8 @@ impl<'a> Matrix<'a> {
         if !block.shape.is_empty() {
             // The corner is an element of `self`, whose span was just checked.
             let (row_stride, column_stride) = self.shape.strides();
-            let skipped = (rows.start * row_stride + columns.start * column_stride) as u64 * u64::from(self.dtype.bytes());
+            let skipped =
+                (rows.start * row_stride + columns.start * column_stride) as u64 * u64::from(self.dtype.bytes());
             block.memory.address += skipped;
             block.memory.bytes -= skipped;
         }

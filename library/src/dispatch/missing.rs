@@ -16,7 +16,8 @@ pub fn explain(problem: &Problem, refused: &[Candidate], device: &Device) -> Str
         Refusal::Limit(_) => Some(3),
     };
     let reasons = refused.iter().filter_map(|candidate| Some((candidate.kernel, candidate.plans.as_ref().err()?)));
-    let nearest = reasons.filter(|(_, refusal)| progress(refusal).is_some()).max_by_key(|(_, refusal)| progress(refusal));
+    let nearest =
+        reasons.filter(|(_, refusal)| progress(refusal).is_some()).max_by_key(|(_, refusal)| progress(refusal));
     if let Some((kernel, refusal)) = nearest {
         message += &format!(" (the nearest is {}, but {refusal})", kernel.name());
         if matches!(refusal, Refusal::Limit(_)) {
@@ -31,6 +32,9 @@ pub fn explain(problem: &Problem, refused: &[Candidate], device: &Device) -> Str
     // The newest architecture is the fastest, and the shortest name is the basic set.
     match missing.min_by_key(|(feature, instance)| (std::cmp::Reverse(instance.arch), feature.len())) {
         Some((feature, _)) => format!("{message}; enable falchion's cargo feature `{feature}`"),
-        None => format!("{message}; no cargo feature has one for sm_{}, so build it from a spec of your own", device.compute_capability),
+        None => format!(
+            "{message}; no cargo feature has one for sm_{}, so build it from a spec of your own",
+            device.compute_capability
+        ),
     }
 }

@@ -96,7 +96,11 @@ impl Dispatcher {
     }
 
     fn rank(&self, problem: &Problem, choice: Choice) -> Result<Vec<Candidate>> {
-        ensure!(!matches!(choice.split, Some(Split::Serial(0) | Split::Parallel(0))), "split", "it needs at least one slice");
+        ensure!(
+            !matches!(choice.split, Some(Split::Serial(0) | Split::Parallel(0))),
+            "split",
+            "it needs at least one slice"
+        );
         ensure!(choice.band != Some(0), "band", "it needs at least one tile");
         let kernels = if choice.kernel.is_some() { choice.kernel.as_slice() } else { &self.kernels };
         let candidates = kernels.iter().map(|&kernel| Candidate { kernel, plans: self.plans(kernel, problem, choice) });

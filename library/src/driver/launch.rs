@@ -31,7 +31,8 @@ pub unsafe fn launch(stream: &CudaStream, owned: &mut Owned, launch: &mut Launch
 
     let attribute = |id| CUlaunchAttribute { id, pad: [0; 4], value: CUlaunchAttributeValue { pad: [0; 64] } };
     let mut attributes =
-        [Id::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION].map(attribute);
+        [Id::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION]
+            .map(attribute);
     attributes[0].value.clusterDim.x = launch.cluster_blocks;
     attributes[0].value.clusterDim.y = 1;
     attributes[0].value.clusterDim.z = 1;

@@ -100,7 +100,10 @@ impl Owned {
         let mut stream = ptr::null_mut();
         // SAFETY: the stream is created, used and destroyed here, and the allocation has `bytes` bytes.
         unsafe {
-            check("cuStreamCreate", sys::cuStreamCreate(&mut stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32))?;
+            check(
+                "cuStreamCreate",
+                sys::cuStreamCreate(&mut stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32),
+            )?;
             let cleared = check("cuMemsetD8Async", sys::cuMemsetD8Async(owned.counters, 0, bytes, stream))
                 .and_then(|()| check("cuStreamSynchronize", sys::cuStreamSynchronize(stream)));
             check("cuStreamDestroy", sys::cuStreamDestroy_v2(stream)).and(cleared)?;
@@ -152,7 +155,10 @@ impl Owned {
             check("cuModuleLoadData", sys::cuModuleLoadData(&mut module, image.as_ptr().cast()))?;
             self.hold(|holdings| holdings.modules.push(Shared(module)));
             check("cuModuleGetFunction", sys::cuModuleGetFunction(&mut function, module, name.as_ptr()))?;
-            check("cuFuncSetAttribute", sys::cuFuncSetAttribute(function, smem_limit, launch.smem_bytes.cast_signed()))?;
+            check(
+                "cuFuncSetAttribute",
+                sys::cuFuncSetAttribute(function, smem_limit, launch.smem_bytes.cast_signed()),
+            )?;
         }
         self.functions.insert(entry, Shared(function));
         Ok(function)

@@ -151,7 +151,9 @@ fn in_order<'v, 'n, T>(
     }
     let find = |name| match given.iter().rfind(|(candidate, _)| *candidate == name) {
         Some((_, value)) => Ok(value),
-        None => Err(Error::InvalidArgument { argument, reason: format!("the epilogue `{}` needs `{name}`", custom.name) }),
+        None => {
+            Err(Error::InvalidArgument { argument, reason: format!("the epilogue `{}` needs `{name}`", custom.name) })
+        }
     };
     names.map(find).collect()
 }

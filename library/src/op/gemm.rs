@@ -185,7 +185,9 @@ impl sealed::Lower for Gemm<'_> {
     }
 
     fn bind(&self, problem: &Problem, instance: &Instance, stream: &CudaStream) -> Result<Bindings> {
-        let address = |matrix: &Matrix<'_>, argument| matrix.memory.check_usable(stream, argument).map(|()| matrix.memory.address);
+        let address = |matrix: &Matrix<'_>, argument| {
+            matrix.memory.check_usable(stream, argument).map(|()| matrix.memory.address)
+        };
         Ok(Bindings {
             a: address(&self.a, "a")?,
             b: address(&self.b, "b")?,

@@ -97,18 +97,32 @@ impl Plan {
         let arch = self.kernel.instance().arch;
         // Only kernels that were compiled to wait for the previous one may start early.
         let dependent = self.dependent_launch && arch >= Arch::Sm90a;
-        Launch { binary, arch, blocks, cluster_blocks: 1, threads: params::HELPER_THREADS, smem_bytes: 0, dependent, arguments }
+        Launch {
+            binary,
+            arch,
+            blocks,
+            cluster_blocks: 1,
+            threads: params::HELPER_THREADS,
+            smem_bytes: 0,
+            dependent,
+            arguments,
+        }
     }
 
     fn product(&self, bindings: &Bindings, reduction: Reduction) -> Launch {
         let (problem, instance) = (&self.fit.problem, self.kernel.instance());
         let (schedule, epilogue) = (self.tiling.params(self.order), self.epilogue(bindings));
         let arguments = if instance.family == Family::Wgmma {
-            let [a, b] = [(problem.a, self.tiling.tiles_n), (problem.b, self.tiling.tiles_m)].map(|(operand, readers)| Stream {
-                batch_step: (operand.shape.batch_count > 1).into(),
-                eviction: if readers == 1 && crate::knob("EVICT", 0) == 1 { params::EVICT_FIRST } else { params::EVICT_NORMAL },
-                prefetch_steps: crate::knob("PREFETCH", 0),
-            });
+            let [a, b] =
+                [(problem.a, self.tiling.tiles_n), (problem.b, self.tiling.tiles_m)].map(|(operand, readers)| Stream {
+                    batch_step: (operand.shape.batch_count > 1).into(),
+                    eviction: if readers == 1 && crate::knob("EVICT", 0) == 1 {
+                        params::EVICT_FIRST
+                    } else {
+                        params::EVICT_NORMAL
+                    },
+                    prefetch_steps: crate::knob("PREFETCH", 0),
+                });
             Arguments::Tma(TmaGemm { schedule, a, b, epilogue, reduction, ..TmaGemm::default() }, self.maps(bindings))
         } else {
             let (a, b) = (problem.a.params(bindings.a), problem.b.params(bindings.b));
@@ -129,7 +143,11 @@ impl Plan {
         let tile_blocks = (fragments_down * fragments_across).div_ceil(params::HELPER_THREADS / 32);
         let epilogue = self.epilogue(bindings);
         let finish = Finish { raster, fragments_across, fragments_down, tiles, parts, partials, epilogue };
-        self.helper(self.kernel.finish, tile_blocks * tiles.min(MAX_FINISH_BLOCKS / tile_blocks), Arguments::Finish(finish))
+        self.helper(
+            self.kernel.finish,
+            tile_blocks * tiles.min(MAX_FINISH_BLOCKS / tile_blocks),
+            Arguments::Finish(finish),
+        )
     }
 
     /// Whether TMA can store D. It rounds each line's end up to 16 bytes, so that must be where it ends.
@@ -156,7 +174,12 @@ impl Plan {
             box_size: [boxes.line_elements, boxes.lines_per_load()],
         };
         let Staging { line_elements, lines, .. } = Staging::of(instance);
-        let staged = |address, operand| MapRequest { address, operand, dtype: problem.types.d, box_size: [line_elements, lines] };
+        let staged = |address, operand| MapRequest {
+            address,
+            operand,
+            dtype: problem.types.d,
+            box_size: [line_elements, lines],
+        };
         [
             Some(input(bindings.a, problem.a, problem.types.a, OperandBoxes::a(instance))),
             Some(input(bindings.b, problem.b, problem.types.b, OperandBoxes::b(instance))),

@@ -97,7 +97,11 @@ impl fmt::Display for Plan {
             }
         }
         let blocks = self.tiling.workers() * self.kernel.instance().cluster.volume();
-        write!(f, "{tiles} tiles of {k_steps} steps on {blocks} blocks in {} waves, split {split}", self.tiling.waves())?;
+        write!(
+            f,
+            "{tiles} tiles of {k_steps} steps on {blocks} blocks in {} waves, split {split}",
+            self.tiling.waves()
+        )?;
         if split == Split::Stream {
             write!(f, " ({shared_tiles} tiles in {shares} shares)")?;
         }

@@ -32,8 +32,10 @@ impl Repacking {
         let pitch = target.line_bytes().next_multiple_of(unit);
         let matrix_bytes = pitch * target.shape.lines().1 as u64;
         let batch_stride = if batch_count > 1 { matrix_bytes / element_bytes } else { 0 };
-        target.shape =
-            target.shape.leading_dimension((pitch / element_bytes) as usize).batched(batch_count, batch_stride as usize);
+        target.shape = target
+            .shape
+            .leading_dimension((pitch / element_bytes) as usize)
+            .batched(batch_count, batch_stride as usize);
 
         let transposes = layout != source.shape.layout;
         let (pieces, lines) = (source.line_bytes().div_ceil(16), source.shape.lines().1 as u64);
@@ -44,7 +46,8 @@ impl Repacking {
         // Two copies share one grid.
         let patches = (across * down).checked_mul(batch_count as u64).filter(|&patches| patches < 1 << 30);
         let bytes = matrix_bytes.checked_mul(batch_count as u64).filter(|&bytes| bytes < 1 << 40);
-        let (patches, bytes) = patches.zip(bytes).ok_or(Refusal::Limit("an operand is too large to repack; align it"))?;
+        let (patches, bytes) =
+            patches.zip(bytes).ok_or(Refusal::Limit("an operand is too large to repack; align it"))?;
         let copy = OperandCopy {
             source: 0,
             source_end: source.shape.span() as u64 * element_bytes,

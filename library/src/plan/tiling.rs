@@ -98,7 +98,10 @@ impl Tiling {
         }
         let instance = kernel.instance();
         let tile_warps = instance.cluster.m * instance.cluster.n * instance.warps.volume();
-        if shares > MAX_SHARES || shared_tiles * k_steps > MAX_INDEX || shared_tiles * u64::from(tile_warps) > COUNTERS.into() {
+        if shares > MAX_SHARES
+            || shared_tiles * k_steps > MAX_INDEX
+            || shared_tiles * u64::from(tile_warps) > COUNTERS.into()
+        {
             return Err(Refusal::Limit("the problem has too many tiles for this split; use fewer slices, or none"));
         }
         let capacity = if split == Split::Stream { self.enough_workers(kernel, device) } else { self.capacity };
