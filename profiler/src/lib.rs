@@ -1,4 +1,6 @@
 //! x
 
 #[doc(hidden)]
+pub mod engine;
+#[doc(hidden)]
 pub mod table;

@@ -1,0 +1,171 @@
+// GEMM and its epilogue in f64, with a bound on the error of each element.
+
+constexpr u32 TILE = 64;
+constexpr u32 STEP = 16;
+// A block is SIDE x SIDE threads, each with PATCH x PATCH elements that lie SIDE apart.
+constexpr u32 SIDE = 16;
+constexpr u32 PATCH = TILE / SIDE;
+constexpr u32 LOADS = TILE * STEP / BLOCK_THREADS;
+
+enum class Activation : u64 { None, Relu, Gelu, Silu };
+
+// `ErrorModel` in gemm/tolerance.rs, which derives it.
+struct ErrorModel {
+    double per_sum;
+    double per_peak;
+    double per_norm;
+    double absolute;
+    double epilogue;
+    double activation;
+};
+
+// A view with address 0 is absent. Vectors are one row, one column or one element.
+struct GemmReference {
+    View a;
+    View b;
+    View c;
+    View scale_a;
+    View scale_b;
+    View bias;
+    View scale_d;
+    View expected;    // Packed.
+    double* allowed;  // Laid out like `expected`; may be null.
+    u64 m;
+    u64 n;
+    u64 k;  // 0 if A and B must not be read.
+    double alpha;
+    double beta;
+    Activation activation;
+    u64 residual;
+    u64 sum_wraps;
+    u64 epilogue_wraps;
+    ErrorModel model;
+};
+static_assert(sizeof(GemmReference) == 704);
+
+struct Sum {
+    double value;
+    double squares;  // Of the products.
+    double peak;     // The largest running total after any step.
+};
+
+struct Estimate {
+    double value;
+    double error;
+};
+
+__device__ double broadcast(const View& vector, u64 row, u64 column, double absent) {
+    if (vector.address == 0) return absent;
+    const Place place = place_at(vector, 0, row, column);
+    return load(vector, {0, vector.lines > 1 ? place.line : 0, vector.line_length > 1 ? place.along : 0});
+}
+
+__device__ u32 wrapped(double whole) { return u32(i64(whole)); }
+
+__device__ Estimate finish(const GemmReference& p, Sum sum, u64 batch, u64 row, u64 column) {
+    const double c = p.beta != 0.0 ? load(p.c, place_at(p.c, batch, row, column)) : 0.0;
+    const double bias = broadcast(p.bias, row, column, 0.0);
+    if (p.epilogue_wraps) {
+        const u32 source = wrapped(p.beta) * wrapped(c);
+        int x = int(wrapped(p.alpha) * wrapped(sum.value) + wrapped(bias) + (p.residual ? 0 : source));
+        if (p.activation == Activation::Relu) x = max(x, 0);
+        return {double(int(u32(x) + (p.residual ? source : 0))), 0.0};
+    }
+
+    const ErrorModel& model = p.model;
+    const double total = p.sum_wraps ? double(int(wrapped(sum.value))) : sum.value;
+    const double scale = p.alpha * broadcast(p.scale_a, row, column, 1.0) * broadcast(p.scale_b, row, column, 1.0);
+    const double source = p.beta * c;
+    double error = model.per_sum * fabs(total) + model.per_peak * sum.peak + model.per_norm * sqrt(sum.squares);
+    error = fabs(scale) * (error + model.absolute) + model.epilogue * (fabs(scale * total) + fabs(source) + fabs(bias));
+
+    double x = scale * total + bias + (p.residual ? 0.0 : source);
+    if (p.activation == Activation::Relu) {
+        x = fmax(x, 0.0);
+    } else if (p.activation != Activation::None) {
+        // 0.5 (1 + tanh(y)) is the logistic function of 2y. Neither activation is steeper than 1.13.
+        const double logit = p.activation == Activation::Gelu ? 1.5957691216057308 * (x + 0.044715 * x * x * x) : x;
+        error = 1.13 * error + model.activation * fabs(x);
+        x /= 1.0 + exp(-logit);
+    }
+    const double scale_d = broadcast(p.scale_d, row, column, 1.0);
+    return {scale_d * (x + (p.residual ? source : 0.0)), fabs(scale_d) * error};
+}
+
+using Stage = double[STEP][TILE + 1];
+
+// Copies TILE rows of A or columns of B, STEP deep, with zeros past the edges.
+__device__ void stage(Stage& staged, const View& view, bool k_is_contiguous, Place corner) {
+    const u32 width = k_is_contiguous ? STEP : TILE;
+    u64 bits[LOADS];
+#pragma unroll
+    for (u32 i = 0; i < LOADS; ++i) {
+        const u32 slot = i * BLOCK_THREADS + threadIdx.x;
+        const Place place = {corner.batch, corner.line + slot / width, corner.along + slot % width};
+        bits[i] = place.line < view.lines && place.along < view.line_length ? load_bits(view, place) : 0;
+    }
+#pragma unroll
+    for (u32 i = 0; i < LOADS; ++i) {
+        const u32 slot = i * BLOCK_THREADS + threadIdx.x;
+        double& target = k_is_contiguous ? staged[slot % STEP][slot / STEP] : staged[slot / TILE][slot % TILE];
+        target = decode(view.type, bits[i]);
+    }
+}
+
+// Each step is summed alone before it joins the total, which makes the reference several times
+// more accurate than an f64 kernel that it judges.
+__device__ void accumulate(Sum (&sums)[PATCH][PATCH], const Stage& a, const Stage& b, u32 row, u32 column) {
+    double step[PATCH][PATCH] = {};
+#pragma unroll 2
+    for (u32 depth = 0; depth < STEP; ++depth) {
+#pragma unroll
+        for (u32 i = 0; i < PATCH * PATCH; ++i) {
+            const double left = a[depth][row + i / PATCH * SIDE];
+            const double right = b[depth][column + i % PATCH * SIDE];
+            step[i / PATCH][i % PATCH] += left * right;
+            sums[i / PATCH][i % PATCH].squares += (left * left) * (right * right);
+        }
+    }
+#pragma unroll
+    for (u32 i = 0; i < PATCH * PATCH; ++i) {
+        Sum& sum = sums[i / PATCH][i % PATCH];
+        sum.value += step[i / PATCH][i % PATCH];
+        sum.peak = fmax(sum.peak, fabs(sum.value));
+    }
+}
+
+__device__ __noinline__ void write(const GemmReference& p, Sum sum, u64 batch, u64 row, u64 column) {
+    const Estimate result = finish(p, sum, batch, row, column);
+    const Place place = place_at(p.expected, batch, row, column);
+    store(p.expected, place, result.value);
+    if (p.allowed) p.allowed[offset_of(p.expected, place)] = result.error;
+}
+
+extern "C" __global__ void __launch_bounds__(BLOCK_THREADS) gemm_reference(const __grid_constant__ GemmReference p) {
+    __shared__ Stage a;
+    __shared__ Stage b;
+    // Neighbouring threads hold neighbouring elements of the result.
+    const u32 row = p.expected.row_major ? threadIdx.x / SIDE : threadIdx.x % SIDE;
+    const u32 column = p.expected.row_major ? threadIdx.x % SIDE : threadIdx.x / SIDE;
+    const u64 down = (p.m + TILE - 1) / TILE;
+    const u64 across = (p.n + TILE - 1) / TILE;
+    for (u64 tile = blockIdx.x; tile < p.expected.count * down * across; tile += gridDim.x) {
+        const u64 batch = tile / (down * across);
+        const u64 top = tile / across % down * TILE;
+        const u64 left = tile % across * TILE;
+        Sum sums[PATCH][PATCH] = {};
+        for (u64 depth = 0; depth < p.k; depth += STEP) {
+            stage(a, p.a, p.a.row_major, place_at(p.a, batch, top, depth));
+            stage(b, p.b, !p.b.row_major, place_at(p.b, batch, depth, left));
+            __syncthreads();  // The stages are full.
+            accumulate(sums, a, b, row, column);
+            __syncthreads();  // Every thread has read them.
+        }
+#pragma unroll
+        for (u32 i = 0; i < PATCH * PATCH; ++i) {
+            const u64 d_row = top + row + i / PATCH * SIDE;
+            const u64 d_column = left + column + i % PATCH * SIDE;
+            if (d_row < p.m && d_column < p.n) write(p, sums[i / PATCH][i % PATCH], batch, d_row, d_column);
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! What operands are filled with.
+
+use falchion::DataType;
+use serde::{Deserialize, Serialize};
+
+use super::gpu::{Gpu, Program};
+use super::tensor::{DeviceTensor, HostTensor, Tensor, View};
+use super::{Result, element};
+
+/// How an operand's values are drawn.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Distribution {
+    /// Normal with full mantissas, as production data is. Integer types are scaled to use their range.
+    #[default]
+    Normal,
+    /// Integers small enough that products and their sums are exact.
+    SmallIntegers,
+    /// Uniform between two values.
+    Uniform {
+        /// The lower end.
+        min: f64,
+        /// The upper end.
+        max: f64,
+        /// Values are rounded to multiples of 2^-scale, unless it is negative.
+        scale: i32,
+    },
+    /// Normal with the given moments.
+    Gaussian {
+        /// The mean.
+        mean: f64,
+        /// The standard deviation.
+        stddev: f64,
+        /// Values are rounded to multiples of 2^-scale, unless it is negative.
+        scale: i32,
+        /// The share of A, B and C that is not replaced by zero.
+        nonzero: [f64; 3],
+    },
+    /// start + delta · index, in storage order.
+    Sequential {
+        /// The first value.
+        start: f64,
+        /// The step.
+        delta: f64,
+    },
+    /// One on the diagonal and zero elsewhere.
+    Identity,
+}
+
+impl Distribution {
+    /// Every element has this value.
+    pub const fn constant(value: f64) -> Self {
+        Self::Sequential { start: value, delta: 0.0 }
+    }
+}
+
+/// How a problem's operands are filled and rotated.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DataOptions {
+    /// Operand number i is drawn with seed + i.
+    pub seed: u64,
+    /// The values.
+    pub distribution: Distribution,
+    /// If false, inputs are zero.
+    pub enabled: bool,
+    /// Copies of the operands that timed calls rotate through; by default enough to keep the L2 cold.
+    pub copies: Option<usize>,
+    /// The size of the L2, in place of the device's own.
+    pub l2_bytes: Option<u64>,
+}
+
+impl Default for DataOptions {
+    fn default() -> Self {
+        Self { seed: 2019, distribution: Distribution::Normal, enabled: true, copies: None, l2_bytes: None }
+    }
+}
+
+impl DataOptions {
+    /// More copies than a burst has calls, so that tiny problems stay cold too.
+    const MAX_DERIVED_COPIES: u64 = super::measure::MAX_BURST_CALLS as u64 + 1;
+
+    /// How many copies of `operand_bytes` to rotate through: more than three times the L2.
+    pub fn copies_for(&self, operand_bytes: u64, device_l2_bytes: u64) -> usize {
+        let cover = self.l2_bytes.unwrap_or(device_l2_bytes).saturating_mul(3);
+        let derived = (cover / operand_bytes.max(1)).min(Self::MAX_DERIVED_COPIES - 1) + 1;
+        self.copies.filter(|&copies| copies > 0).unwrap_or(derived as usize)
+    }
+
+    /// The values of operand number `operand`.
+    pub fn recipe(&self, operand: usize, dtype: DataType) -> Recipe {
+        let recipe = |pattern, origin, width| self.blank(operand, pattern, origin, width);
+        let quantum = |scale: i32| if scale < 0 { 0.0 } else { 0.5_f64.powi(scale.min(64)) };
+        match self.distribution {
+            _ if !self.enabled => recipe(Pattern::Sequential, 0.0, 0.0),
+            Distribution::Normal => match dtype {
+                DataType::U8 => recipe(Pattern::Gaussian, 128.0, 32.0),
+                _ if dtype.is_integer() => recipe(Pattern::Gaussian, 0.0, 32.0),
+                _ => recipe(Pattern::Gaussian, 0.0, 1.0),
+            },
+            Distribution::SmallIntegers => match dtype {
+                DataType::U8 => recipe(Pattern::Integers, 0.0, 5.0),
+                DataType::F16 | DataType::S8 => recipe(Pattern::Integers, -3.0, 7.0),
+                _ if dtype.is_fp8() => recipe(Pattern::Integers, -1.0, 3.0),
+                _ => recipe(Pattern::Integers, -4.0, 9.0),
+            },
+            Distribution::Uniform { min, max, scale } => {
+                Recipe { quantum: quantum(scale), ..recipe(Pattern::Uniform, min, max - min) }
+            }
+            Distribution::Gaussian { mean, stddev, scale, nonzero } => Recipe {
+                quantum: quantum(scale),
+                nonzero_share: nonzero.get(operand).copied().unwrap_or(1.0),
+                ..recipe(Pattern::Gaussian, mean, stddev)
+            },
+            Distribution::Sequential { start, delta } => recipe(Pattern::Sequential, start, delta),
+            Distribution::Identity => recipe(Pattern::Identity, 0.0, 0.0),
+        }
+    }
+
+    /// The values of a vector of scales: near 1, and exact where the other operands are.
+    pub fn scale_recipe(&self, operand: usize) -> Recipe {
+        match self.distribution {
+            Distribution::Normal => self.blank(operand, Pattern::Uniform, 0.5, 1.0),
+            _ => self.blank(operand, Pattern::PowersOfTwo, -1.0, 3.0),
+        }
+    }
+
+    fn blank(&self, operand: usize, pattern: Pattern, origin: f64, width: f64) -> Recipe {
+        let seed = scramble(self.seed.wrapping_add(operand as u64));
+        Recipe { pattern, seed, origin, width, quantum: 0.0, nonzero_share: 1.0 }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+#[repr(u64)]
+enum Pattern {
+    /// From `origin` to `origin + width`.
+    Uniform,
+    /// `width` integers, from `origin` up.
+    Integers,
+    /// Two to the power of those.
+    PowersOfTwo,
+    /// Mean `origin` and standard deviation `width`.
+    Gaussian,
+    /// `origin + width * index`.
+    Sequential,
+    Identity,
+}
+
+/// One operand's values, as a function of an element's index: `Recipe` in `cuda/fill.cu`.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Recipe {
+    pattern: Pattern,
+    seed: u64,
+    origin: f64,
+    width: f64,
+    /// Random values are rounded to multiples of this, unless it is 0.
+    quantum: f64,
+    nonzero_share: f64,
+}
+
+#[repr(C)]
+struct Fill {
+    view: View,
+    recipe: Recipe,
+}
+const _: () = assert!(size_of::<Fill>() == 120);
+
+impl Recipe {
+    /// Every element has this value.
+    pub fn constant(value: f64) -> Self {
+        DataOptions::default().blank(0, Pattern::Sequential, value, 0.0)
+    }
+
+    /// Enqueues the fill of a tensor that lies in memory of this GPU.
+    pub(crate) fn fill(self, gpu: &Gpu, target: DeviceTensor) -> Result<()> {
+        let target = DeviceTensor { tensor: target.tensor.distinct(), ..target };
+        gpu.launch_over(Program::Fill, target.tensor.elements(), &Fill { view: target.view(), recipe: self })
+    }
+
+    /// The same values on the host.
+    pub fn generate(self, tensor: Tensor) -> HostTensor {
+        HostTensor::from_fn(tensor, |index, position| element::round_to(tensor.dtype, self.value(index, position)))
+    }
+
+    fn value(self, index: u64, [_, row, column]: [u64; 3]) -> f64 {
+        let draw = |which: u64| Random(self.seed.wrapping_add((3 * index + which).wrapping_mul(GOLDEN))).fraction();
+        let value = match self.pattern {
+            Pattern::Uniform => self.origin + self.width * draw(0),
+            Pattern::Integers => return self.origin + (self.width * draw(0)).floor(),
+            Pattern::PowersOfTwo => return (self.origin + (self.width * draw(0)).floor()).exp2(),
+            Pattern::Gaussian => {
+                let normal = (-2.0 * (1.0 - draw(0)).ln()).sqrt() * (std::f64::consts::TAU * draw(1)).cos();
+                self.origin + self.width * normal
+            }
+            Pattern::Sequential => return self.origin + self.width * index as f64,
+            Pattern::Identity => return (row == column).into(),
+        };
+        if draw(2) >= self.nonzero_share {
+            0.0
+        } else if self.quantum > 0.0 {
+            (value / self.quantum).round_ties_even() * self.quantum
+        } else {
+            value
+        }
+    }
+}
+
+const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// SplitMix64's finaliser.
+pub(crate) fn scramble(x: u64) -> u64 {
+    let x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let x = (x ^ (x >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    x ^ (x >> 31)
+}
+
+/// SplitMix64, the generator that the fill kernel runs. A seed's numbers never change.
+#[derive(Clone, Debug)]
+pub struct Random(u64);
+
+impl Random {
+    /// The sequence of this seed.
+    pub fn new(seed: u64) -> Self {
+        Self(scramble(seed))
+    }
+
+    /// The next draw from [0, 1).
+    pub fn fraction(&mut self) -> f64 {
+        let bits = scramble(self.0);
+        self.0 = self.0.wrapping_add(GOLDEN);
+        (bits >> 11) as f64 / (1_u64 << 53) as f64
+    }
+
+    /// The next draw between `low` and `high` whose logarithm is uniform.
+    pub fn log_uniform(&mut self, low: f64, high: f64) -> f64 {
+        low * (high / low).powf(self.fraction())
+    }
+}

@@ -1,0 +1,271 @@
+//! A GEMM problem as plain data.
+
+use std::fmt;
+
+use falchion::{Accumulation, DataType, Instance, Layout};
+use serde::{Deserialize, Serialize};
+
+use super::{Along, Custom, Epilogue};
+use crate::engine::data::{DataOptions, Recipe};
+use crate::engine::tensor::Tensor;
+use crate::engine::{Error, Result, text};
+
+/// Far more than any memory, and little enough that sums of spans cannot overflow.
+const MAX_OPERAND_BYTES: u64 = 1 << 56;
+
+/// How a batch of matrices lies in memory. Distances are in elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Operand {
+    /// The type; tf32 for A and B asks for TF32 arithmetic.
+    #[serde(with = "text")]
+    pub dtype: DataType,
+    /// The layout.
+    #[serde(with = "text")]
+    pub layout: Layout,
+    /// From one row or column to the next; packed by default.
+    pub leading_dimension: Option<u64>,
+    /// From one matrix to the next; by default each follows the one before.
+    pub batch_stride: Option<u64>,
+    /// From an aligned address to the first element.
+    pub offset: u64,
+}
+
+impl Operand {
+    /// Aligned, with no padding.
+    pub const fn packed(dtype: DataType, layout: Layout) -> Self {
+        Self { dtype, layout, leading_dimension: None, batch_stride: None, offset: 0 }
+    }
+
+    /// The strides that it has at this `[count, rows, columns]`.
+    pub fn tensor(self, size: [u64; 3]) -> Tensor {
+        let packed = Tensor::packed(self.dtype, self.layout, size);
+        let leading_dimension = self.leading_dimension.unwrap_or(packed.leading_dimension);
+        let batch_stride = self.batch_stride.unwrap_or(leading_dimension.saturating_mul(packed.lines()));
+        Tensor { leading_dimension, batch_stride, ..packed }
+    }
+
+    pub(super) fn offset_bytes(self) -> u64 {
+        self.offset.saturating_mul(self.dtype.bytes().into())
+    }
+}
+
+impl fmt::Display for Operand {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.dtype, self.layout)?;
+        let offset = Some(self.offset).filter(|&offset| offset > 0);
+        [("ld", self.leading_dimension), ("stride", self.batch_stride), ("offset", offset)]
+            .into_iter()
+            .try_for_each(|(name, value)| value.map_or(Ok(()), |value| write!(f, ",{name}={value}")))
+    }
+}
+
+/// Where C is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Source {
+    /// Nowhere if it is not read; otherwise apart from D and laid out like it.
+    Absent,
+    /// Apart from D. It is passed even if beta is 0.
+    Separate(Operand),
+    /// C is D.
+    InPlace,
+}
+
+/// The part that an operand plays.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    /// m x k.
+    A,
+    /// k x n.
+    B,
+    /// The source. For a call in place, what D holds before it.
+    C,
+    /// The result.
+    D,
+    /// The bias.
+    Bias,
+    /// A's scale.
+    ScaleA,
+    /// B's scale.
+    ScaleB,
+    /// The result's scale.
+    ScaleD,
+    /// A vector of a custom epilogue.
+    Custom(usize),
+}
+
+impl Role {
+    /// The values of an input in this role.
+    pub(super) fn recipe(self, data: &DataOptions, dtype: DataType) -> Recipe {
+        match self {
+            Self::A => data.recipe(0, dtype),
+            Self::B => data.recipe(1, dtype),
+            Self::C | Self::D => data.recipe(2, dtype),
+            Self::Bias => data.recipe(3, dtype),
+            Self::ScaleA => data.scale_recipe(4),
+            Self::ScaleB => data.scale_recipe(5),
+            Self::ScaleD => data.scale_recipe(6),
+            Self::Custom(index) => data.recipe(7 + index, dtype),
+        }
+    }
+}
+
+/// D (m x n) = epilogue(A (m x k) · B (k x n)), for each matrix of a batch.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Case {
+    /// Rows of D.
+    pub m: u64,
+    /// Columns of D.
+    pub n: u64,
+    /// The length of the sum.
+    pub k: u64,
+    /// How many products there are.
+    pub batch_count: u64,
+    /// A.
+    pub a: Operand,
+    /// B.
+    pub b: Operand,
+    /// C, which has D's type.
+    pub c: Source,
+    /// D.
+    pub d: Operand,
+    /// The type that products are summed in.
+    #[serde(with = "text")]
+    pub accum: DataType,
+    /// Whether fp8 sums may stay in the tensor cores.
+    #[serde(with = "text")]
+    pub accumulation: Accumulation,
+    /// Multiplies the sum.
+    pub alpha: f64,
+    /// Multiplies C.
+    pub beta: f64,
+    /// The rest of the formula.
+    pub epilogue: Epilogue,
+}
+
+impl Case {
+    /// One bare product, summed in the widest type that suits A.
+    pub fn new([m, n, k]: [u64; 3], a: Operand, b: Operand, d: Operand) -> Self {
+        let accum = match a.dtype {
+            DataType::F64 => DataType::F64,
+            dtype if dtype.is_integer() => DataType::S32,
+            _ => DataType::F32,
+        };
+        let (c, accumulation, epilogue) = (Source::Absent, Accumulation::Full, Epilogue::default());
+        Self { m, n, k, batch_count: 1, a, b, c, d, accum, accumulation, alpha: 1.0, beta: 0.0, epilogue }
+    }
+
+    /// A product in a kernel's own types and layouts.
+    pub fn of_instance(instance: &Instance, size: [u64; 3]) -> Self {
+        let Instance { types, layouts, accumulation, .. } = *instance;
+        let [a, b, d] = [(types.a, layouts.a), (types.b, layouts.b), (types.d, layouts.d)];
+        let [a, b, d] = [a, b, d].map(|(dtype, layout)| Operand::packed(dtype, layout));
+        let epilogue = Epilogue { custom: instance.epilogue.as_ref().map(Custom::from), ..Epilogue::default() };
+        Self { accum: types.accum, accumulation, epilogue, ..Self::new(size, a, b, d) }
+    }
+
+    /// Refuses a case that describes no operands that could exist.
+    pub fn check(&self) -> Result<()> {
+        let refuse = |why: String| Err(Error::Invalid(why));
+        if !(self.alpha.is_finite() && self.beta.is_finite()) {
+            return refuse(format!("alpha is {} and beta is {}; both must be finite", self.alpha, self.beta));
+        }
+        if matches!(self.c, Source::Separate(c) if c.dtype != self.d.dtype) {
+            return refuse(format!("C must have D's type, which is {}", self.d.dtype));
+        }
+        for (role, operand, tensor) in self.operands() {
+            let (given, needed) = (tensor.leading_dimension, tensor.line_length());
+            if given < needed {
+                return refuse(format!("{role:?} has leading dimension {given}, but needs at least {needed}"));
+            }
+            let bytes = tensor.span_bytes().saturating_add(operand.offset_bytes());
+            if bytes.max(tensor.elements()) > MAX_OPERAND_BYTES {
+                let Tensor { count, rows, columns, .. } = tensor;
+                return refuse(format!("{role:?} ({count} of {rows}x{columns}) is larger than any memory"));
+            }
+            if role == Role::D && !tensor.is_nested() {
+                return refuse(format!(
+                    "D's matrices overlap at batch stride {}; use a longer one",
+                    tensor.batch_stride
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Every operand that the case has, starting with A, B and D.
+    pub fn operands(&self) -> Vec<(Role, Operand, Tensor)> {
+        let Self { m, n, k, batch_count, ref epilogue, .. } = *self;
+        let matrix =
+            |role, operand: Operand, rows, columns| (role, operand, operand.tensor([batch_count, rows, columns]));
+        let vector = |role, dtype, along| {
+            let operand = Operand::packed(dtype, if along == Along::Rows { Layout::Column } else { Layout::Row });
+            let size = [1, if along == Along::Rows { m } else { 1 }, if along == Along::Columns { n } else { 1 }];
+            (role, operand, operand.tensor(size))
+        };
+        let c = match self.c {
+            Source::Separate(c) => Some(c),
+            Source::Absent if self.beta == 0.0 && epilogue.custom.is_none() => None,
+            Source::Absent | Source::InPlace => Some(self.d),
+        };
+        let scales =
+            [(Role::ScaleA, epilogue.scale_a), (Role::ScaleB, epilogue.scale_b), (Role::ScaleD, epilogue.scale_d)];
+        let custom = epilogue.custom.iter().flat_map(|custom| custom.vectors.iter().enumerate());
+        [matrix(Role::A, self.a, m, k), matrix(Role::B, self.b, k, n), matrix(Role::D, self.d, m, n)]
+            .into_iter()
+            .chain(c.map(|c| matrix(Role::C, c, m, n)))
+            .chain(epilogue.bias.map(|bias| vector(Role::Bias, bias.dtype, bias.along)))
+            .chain(scales.into_iter().filter_map(|(role, along)| Some(vector(role, DataType::F32, along?))))
+            .chain(custom.map(|(index, &(_, along))| vector(Role::Custom(index), DataType::F32, along)))
+            .collect()
+    }
+
+    /// The shape of D.
+    pub fn output(&self) -> Tensor {
+        self.d.tensor([self.batch_count, self.m, self.n])
+    }
+
+    /// Two operations for each term of each sum.
+    pub fn flops(&self) -> f64 {
+        [self.m, self.n, self.k, self.batch_count].iter().fold(2.0, |product, &size| product * size as f64)
+    }
+
+    /// What a call must read and write.
+    pub fn bytes(&self) -> f64 {
+        let bytes = |tensor: Tensor| tensor.distinct().elements() as f64 * f64::from(tensor.dtype.bytes());
+        let moved = self.operands().into_iter().filter(|&(role, ..)| role != Role::C || self.beta != 0.0);
+        moved.map(|(.., tensor)| bytes(tensor)).sum()
+    }
+
+    /// The same case with bare sums for its result.
+    pub(super) fn bare(&self) -> Self {
+        Self { alpha: 1.0, beta: 0.0, epilogue: Epilogue::default(), ..self.clone() }
+    }
+}
+
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { m, n, k, batch_count, a, b, d, accum, accumulation, alpha, beta, epilogue, .. } = self;
+        let parts = [
+            (*batch_count != 1).then(|| format!("batch={batch_count}")),
+            Some(format!("A={a} B={b} D={d}")),
+            match self.c {
+                Source::Absent => None,
+                Source::Separate(c) => Some(format!("C={c}")),
+                Source::InPlace => Some("C=D".into()),
+            },
+            (*accum == DataType::F16).then(|| format!("accum={accum}")),
+            (*accumulation != Accumulation::Full).then(|| accumulation.to_string()),
+            (*alpha != 1.0).then(|| format!("alpha={alpha}")),
+            (*beta != 0.0).then(|| format!("beta={beta}")),
+            epilogue.scale_a.map(|along| format!("scale_a={along:?}")),
+            epilogue.scale_b.map(|along| format!("scale_b={along:?}")),
+            epilogue.bias.map(|bias| format!("bias={}:{:?}", bias.dtype, bias.along)),
+            epilogue.activation.map(|activation| activation.to_string()),
+            epilogue.residual.then(|| "residual".into()),
+            epilogue.scale_d.map(|along| format!("scale_d={along:?}")),
+            epilogue.custom.as_ref().map(|custom| custom.name.clone()),
+        ];
+        write!(f, "{m}x{n}x{k}")?;
+        parts.iter().flatten().try_for_each(|part| write!(f, " {part}"))
+    }
+}

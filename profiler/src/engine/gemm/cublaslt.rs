@@ -1,0 +1,177 @@
+//! A case in cuBLASLt's terms, with the same arithmetic as falchion's.
+//!
+//! cuBLASLt is column-major, so a row-major D is computed as its transpose, Bᵀ·Aᵀ.
+
+use cudarc::cublaslt::sys::cublasComputeType_t::{self, *};
+use cudarc::cublaslt::sys::cublasLtEpilogue_t::{self, *};
+use cudarc::cublaslt::sys::cublasLtMatmulAlgo_t;
+use cudarc::cublaslt::sys::cublasLtMatmulDescAttributes_t::{self, *};
+use cudarc::cublaslt::sys::cudaDataType_t::{self, *};
+use falchion::{Accumulation, Activation, DataType, Layout};
+
+use super::{Along, Case, Role};
+use crate::engine::gpu::Gpu;
+use crate::engine::tensor::DeviceTensor;
+use crate::engine::vendor::cublaslt::{CublasLt, Matmul, Matrices};
+use crate::engine::{Error, Result};
+
+/// `CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F`, which came with CUDA 12.9.
+const SCALE_PER_ROW_OR_COLUMN: i32 = 3;
+
+/// Finds a copy's operand by its role.
+pub(super) type Locate<'a> = &'a dyn Fn(Role) -> Option<DeviceTensor>;
+
+/// A product that cuBLASLt has accepted.
+pub(super) struct Product<'a> {
+    matmul: Matmul<'a>,
+    /// What the library calls A and B.
+    factors: [Role; 2],
+    /// The attributes that hold addresses, and whose.
+    vectors: Vec<(cublasLtMatmulDescAttributes_t, Role)>,
+    scalars: [u64; 2],
+    /// In the heuristic's order; at least one.
+    pub algorithms: Vec<cublasLtMatmulAlgo_t>,
+}
+
+fn lacks<T>(what: &str) -> Result<T> {
+    Err(Error::Unsupported(format!("cuBLASLt has no {what}")))
+}
+
+impl<'a> Product<'a> {
+    pub fn new(library: &'a CublasLt, case: &Case, locate: Locate) -> Result<Self> {
+        if case.output().elements() == 0 || case.k == 0 {
+            return lacks("work to do on an empty product");
+        }
+        let swapped = case.d.layout == Layout::Row;
+        let factors = if swapped { [Role::B, Role::A] } else { [Role::A, Role::B] };
+        let [a, b, mut c, d] = matrices(factors, locate);
+        if c.tensor.layout != d.tensor.layout {
+            return lacks("way to read a C whose layout is not D's");
+        }
+        if case.d.dtype.is_fp8() {
+            if case.beta != 0.0 {
+                return lacks("way to read an 8-bit float C");
+            }
+            c.tensor.dtype = DataType::Bf16;
+        }
+        let (compute, scale, scalars) = arithmetic(case)?;
+        let matmul = library.matmul(compute, scale, [describe(a)?, describe(b)?, describe(c)?, describe(d)?])?;
+        matmul.set(CUBLASLT_MATMUL_DESC_TRANSA, i32::from(a.tensor.layout != case.d.layout))?;
+        matmul.set(CUBLASLT_MATMUL_DESC_TRANSB, i32::from(b.tensor.layout != case.d.layout))?;
+        matmul.set(CUBLASLT_MATMUL_DESC_EPILOGUE, fused(case)?)?;
+        if case.accumulation == Accumulation::Fast {
+            matmul.set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, 1_i8)?;
+        }
+
+        let mut vectors = Vec::new();
+        if let Some(bias) = case.epilogue.bias {
+            vectors.push((CUBLASLT_MATMUL_DESC_BIAS_POINTER, Role::Bias));
+            if case.a.dtype.is_fp8() {
+                matmul.set(CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, data_type(bias.dtype)?)?;
+            }
+        }
+        match (case.epilogue.scale_a, case.epilogue.scale_b) {
+            (None, None) => {}
+            (Some(Along::Whole), Some(Along::Whole)) if case.a.dtype.is_fp8() => {}
+            (Some(Along::Rows), Some(Along::Columns)) if case.a.dtype.is_fp8() => {
+                matmul.set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, SCALE_PER_ROW_OR_COLUMN)?;
+                matmul.set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, SCALE_PER_ROW_OR_COLUMN)?;
+            }
+            _ => return lacks("scales but for fp8, alike on both sides"),
+        }
+        if case.epilogue.scale_a.is_some() {
+            let scales = if swapped { [Role::ScaleB, Role::ScaleA] } else { [Role::ScaleA, Role::ScaleB] };
+            let attributes = [CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER];
+            vectors.extend(attributes.into_iter().zip(scales));
+        }
+
+        let mut product = Self { matmul, factors, vectors, scalars, algorithms: Vec::new() };
+        product.point_at_vectors(locate)?;
+        product.algorithms = product.matmul.algorithms()?;
+        Ok(product)
+    }
+
+    /// Enqueues one of the algorithms, on operands aligned like those it was made with.
+    pub fn enqueue(&self, gpu: &Gpu, algorithm: usize, locate: Locate) -> Result<()> {
+        self.point_at_vectors(locate)?;
+        let addresses = matrices(self.factors, locate).map(|matrix| matrix.address);
+        self.matmul.enqueue(gpu, &self.algorithms[algorithm], self.scalars, addresses)
+    }
+
+    fn point_at_vectors(&self, locate: Locate) -> Result<()> {
+        let address = |role| locate(role).map_or(0, |vector| vector.address);
+        self.vectors.iter().try_for_each(|&(attribute, role)| self.matmul.set(attribute, address(role)))
+    }
+}
+
+/// The library's A, B, C and D. D stands in for a C that is not read.
+fn matrices([first, second]: [Role; 2], locate: Locate) -> [DeviceTensor; 4] {
+    [first, second, Role::C, Role::D].map(|role| locate(role).or_else(|| locate(Role::D)).expect("every case has a D"))
+}
+
+/// A line of either layout is a column to cuBLASLt.
+fn describe(DeviceTensor { tensor, address }: DeviceTensor) -> Result<Matrices> {
+    let Ok(count) = tensor.count.try_into() else { return lacks("batches of 2^31 matrices") };
+    let step_bytes = if count > 1 { tensor.batch_stride * u64::from(tensor.dtype.bytes()) } else { 0 };
+    Ok(Matrices {
+        dtype: data_type(tensor.dtype)?,
+        rows: tensor.line_length(),
+        columns: tensor.lines(),
+        leading_dimension: tensor.leading_dimension as i64,
+        count,
+        batch_stride: tensor.batch_stride as i64,
+        alignment_bytes: 1 << (address | step_bytes | 256).trailing_zeros(),
+    })
+}
+
+fn data_type(dtype: DataType) -> Result<cudaDataType_t> {
+    Ok(match dtype.storage() {
+        DataType::F16 => CUDA_R_16F,
+        DataType::Bf16 => CUDA_R_16BF,
+        DataType::F32 => CUDA_R_32F,
+        DataType::F64 => CUDA_R_64F,
+        DataType::E4m3 => CUDA_R_8F_E4M3,
+        DataType::E5m2 => CUDA_R_8F_E5M2,
+        DataType::S8 => CUDA_R_8I,
+        DataType::S32 => CUDA_R_32I,
+        other => return lacks(&format!("product in {other}")),
+    })
+}
+
+/// The compute type, the scale type, and the bits of alpha and beta in the latter.
+fn arithmetic(case: &Case) -> Result<(cublasComputeType_t, cudaDataType_t, [u64; 2])> {
+    let single: fn(f64) -> u64 = |x| (x as f32).to_bits().into();
+    let (compute, scale, bits): (_, _, fn(f64) -> u64) = match case.accum {
+        DataType::F16 => (CUBLAS_COMPUTE_16F, CUDA_R_16F, |x| half::f16::from_f64(x).to_bits().into()),
+        DataType::F32 if case.a.dtype == DataType::Tf32 => (CUBLAS_COMPUTE_32F_FAST_TF32, CUDA_R_32F, single),
+        DataType::F32 => (CUBLAS_COMPUTE_32F, CUDA_R_32F, single),
+        DataType::F64 => (CUBLAS_COMPUTE_64F, CUDA_R_64F, f64::to_bits),
+        DataType::S32 if case.d.dtype == DataType::S32 => {
+            (CUBLAS_COMPUTE_32I, CUDA_R_32I, |x| (x as i32 as u32).into())
+        }
+        DataType::S32 => (CUBLAS_COMPUTE_32I, CUDA_R_32F, single),
+        other => return lacks(&format!("sums in {other}")),
+    };
+    Ok((compute, scale, [case.alpha, case.beta].map(bits)))
+}
+
+fn fused(case: &Case) -> Result<cublasLtEpilogue_t> {
+    let epilogue = &case.epilogue;
+    let contiguous = if case.d.layout == Layout::Row { Along::Columns } else { Along::Rows };
+    if epilogue.bias.is_some_and(|bias| bias.along != contiguous || bias.dtype != case.d.dtype) {
+        return lacks("bias but of D's type along D's contiguous side");
+    }
+    if epilogue.custom.is_some() || epilogue.scale_d.is_some() || (epilogue.residual && epilogue.activation.is_some()) {
+        return lacks("such epilogue");
+    }
+    match (epilogue.bias, epilogue.activation) {
+        (None, None) => Ok(CUBLASLT_EPILOGUE_DEFAULT),
+        _ if case.accum == DataType::S32 => lacks("epilogue for integers"),
+        (Some(_), None) => Ok(CUBLASLT_EPILOGUE_BIAS),
+        (None, Some(Activation::Relu)) => Ok(CUBLASLT_EPILOGUE_RELU),
+        (Some(_), Some(Activation::Relu)) => Ok(CUBLASLT_EPILOGUE_RELU_BIAS),
+        (None, Some(Activation::Gelu)) => Ok(CUBLASLT_EPILOGUE_GELU),
+        (Some(_), Some(Activation::Gelu)) => Ok(CUBLASLT_EPILOGUE_GELU_BIAS),
+        (_, Some(other)) => lacks(&format!("{other} epilogue")),
+    }
+}

@@ -1,0 +1,101 @@
+//! The host provider: the `gemm` crate on every core. It needs no GPU.
+#![expect(unsafe_code, reason = "the gemm crate takes pointers")]
+
+use falchion::DataType;
+
+use super::reference::host::{Expected, Operands};
+use super::tolerance::ErrorModel;
+use super::{Case, Role};
+use crate::engine::data::DataOptions;
+use crate::engine::element::round_to;
+use crate::engine::measure::{Accuracy, Method, Timing, time_on_host};
+use crate::engine::tensor::{HostTensor, Tensor};
+use crate::engine::verify::{Verification, VerifyOptions};
+use crate::engine::{Error, Result};
+
+/// Elements of all operands together. Each is held several times over, as an f64.
+const MAX_ELEMENTS: u64 = 1 << 27;
+
+/// What the host provider did.
+#[derive(Clone, Debug)]
+pub struct HostRun {
+    /// Against the host's f64 reference, if verification was asked for.
+    pub verification: Option<Verification>,
+    /// Of the product alone: widening the inputs and the epilogue lie outside it.
+    pub timing: Option<Timing>,
+    /// What ran, for the place of a kernel's name.
+    pub label: String,
+}
+
+/// Runs the case on the CPU: in f64 if it sums in f64 or in integers, otherwise in f32.
+pub fn profile(
+    case: &Case,
+    data: &DataOptions,
+    verify: Option<&VerifyOptions>,
+    method: Option<&Method>,
+) -> Result<HostRun> {
+    case.check()?;
+    let elements: u64 = case.operands().iter().map(|(.., tensor)| tensor.distinct().elements()).sum();
+    if elements > MAX_ELEMENTS {
+        let limit = format!("the host provider takes {MAX_ELEMENTS} elements in all, and this problem has {elements}");
+        return Err(Error::Unsupported(limit));
+    }
+    let inputs = case.operands().into_iter().filter(|&(role, ..)| role != Role::D);
+    let operands: Operands =
+        inputs.map(|(role, _, tensor)| (role, role.recipe(data, tensor.dtype).generate(tensor))).collect();
+
+    let (sums, timing, real) = match case.accum {
+        DataType::F64 | DataType::S32 => multiply(case, &operands, method, |x| x),
+        _ => multiply(case, &operands, method, |x| x as f32),
+    }?;
+    let verification = verify.map(|options| judge(case, &operands, &sums, options)).transpose()?;
+    Ok(HostRun { verification, timing, label: format!("cpu_gemm_crate_{real}") })
+}
+
+/// The bare sums, their time, and the name of the type that they were made in.
+fn multiply<T: Copy + Into<f64> + 'static>(
+    case: &Case,
+    operands: &Operands,
+    method: Option<&Method>,
+    narrow: fn(f64) -> T,
+) -> Result<(HostTensor, Option<Timing>, &'static str)> {
+    let [a, b] = [Role::A, Role::B].map(|role| &operands[&role]);
+    let d = case.output().repacked(DataType::F64);
+    let [left, right] = [a, b].map(|input| input.values.iter().copied().map(narrow).collect::<Vec<T>>());
+    let mut sums = vec![narrow(0.0); d.elements() as usize];
+    let strides = |tensor: Tensor| [[0, 0, 1], [0, 1, 0]].map(|step| tensor.offset(step) as isize);
+    let ([d_cs, d_rs], [a_cs, a_rs], [b_cs, b_rs]) = (strides(d), strides(a.tensor), strides(b.tensor));
+    let [m, n, k] = [case.m, case.n, case.k].map(|size| size as usize);
+    let (zero, one, threads) = (narrow(0.0), narrow(1.0), gemm::Parallelism::Rayon(0));
+    let batches = if sums.is_empty() { 0 } else { case.batch_count };
+    let mut call = || {
+        for batch in 0..batches {
+            let start = |tensor: Tensor| tensor.offset([batch, 0, 0]) as usize;
+            let d = sums[start(d)..].as_mut_ptr();
+            let (a, b) = (left[start(a.tensor)..].as_ptr(), right[start(b.tensor)..].as_ptr());
+            // SAFETY: each vector holds every element of its packed tensor, and T is f32 or f64.
+            unsafe {
+                gemm::gemm(
+                    m, n, k, d, d_cs, d_rs, false, a, a_cs, a_rs, b, b_cs, b_rs, zero, one, false, false, false,
+                    threads,
+                );
+            }
+        }
+    };
+    call();
+    let timing = method.map(|method| time_on_host(method, call)).transpose()?;
+    Ok((HostTensor { tensor: d, values: sums.into_iter().map(T::into).collect() }, timing, std::any::type_name::<T>()))
+}
+
+fn judge(case: &Case, operands: &Operands, sums: &HostTensor, options: &VerifyOptions) -> Result<Verification> {
+    let model = ErrorModel::new(case, Accuracy::Strict);
+    let wrap = |sum: f64| if case.accum == DataType::S32 { (sum as i64 as i32).into() } else { sum };
+    let finished = Expected::from_fn(case, |position| (wrap(sums.at(position)), 0.0)).finish(case, operands, model)?;
+    let dtype = case.d.dtype;
+    let mut got = HostTensor::from_fn(sums.tensor.repacked(dtype), |_, at| round_to(dtype, finished.values.at(at)));
+    if let (Some(spoil), Some(last)) = (options.spoil, got.values.len().checked_sub(1)) {
+        got.values[last] = spoil.apply(dtype, got.values[last], &got);
+    }
+    let Expected { values, allowed } = Expected::compute(case, operands, model)?;
+    Ok(Verification::on_host(&got, &values, &allowed, options.tolerance))
+}

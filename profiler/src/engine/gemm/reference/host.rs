@@ -1,0 +1,179 @@
+//! The reference in plain loops, with the formulas of `cuda/gemm_reference.cu`.
+
+use std::collections::BTreeMap;
+use std::num::NonZero;
+
+use falchion::DataType;
+use falchion_generator::{Expression, Inputs};
+
+use super::Function;
+use crate::engine::gemm::tolerance::ErrorModel;
+use crate::engine::gemm::{Case, Custom, Role};
+use crate::engine::tensor::HostTensor;
+use crate::engine::{Error, Result};
+
+/// Terms that are summed alone before they join the total.
+const STEP: usize = 16;
+/// Columns that are summed side by side, so that their totals stay in the L1.
+const PANEL: usize = 256;
+
+/// A case's inputs in host memory.
+pub(in crate::engine::gemm) type Operands = BTreeMap<Role, HostTensor>;
+
+/// Expected values, and the error allowed to each in storage order.
+pub(in crate::engine::gemm) struct Expected {
+    pub values: HostTensor,
+    pub allowed: Vec<f64>,
+}
+
+impl Expected {
+    /// Makes each element's value and allowed error from its position.
+    pub fn from_fn(case: &Case, mut element: impl FnMut([u64; 3]) -> (f64, f64)) -> Self {
+        let mut allowed = Vec::new();
+        let values = HostTensor::from_fn(case.output().repacked(DataType::F64), |_, position| {
+            let (value, error) = element(position);
+            allowed.push(error);
+            value
+        });
+        Self { values, allowed }
+    }
+
+    /// The whole formula.
+    pub fn compute(case: &Case, operands: &Operands, model: ErrorModel) -> Result<Self> {
+        let rows = sum_rows(case, operands, model);
+        let sums =
+            Self::from_fn(case, |[batch, row, column]| rows[((batch * case.m + row) * case.n + column) as usize]);
+        sums.finish(case, operands, model)
+    }
+
+    /// Applies the case's epilogue to bare sums.
+    pub fn finish(&self, case: &Case, operands: &Operands, model: ErrorModel) -> Result<Self> {
+        let sum = |position| (self.values.at(position), self.allowed[self.values.tensor.offset(position) as usize]);
+        if let Some(custom) = &case.epilogue.custom {
+            return finish_custom(case, custom, operands, model, sum);
+        }
+        let function = Function::of(case.epilogue.activation)?;
+        Ok(Self::from_fn(case, |position| {
+            let vector = |role, absent| operands.get(&role).map_or(absent, |vector| vector.broadcast(position));
+            let (total, error) = sum(position);
+            let c = if case.beta == 0.0 { 0.0 } else { operands[&Role::C].at(position) };
+            let bias = vector(Role::Bias, 0.0);
+            if case.d.dtype == DataType::S32 {
+                return (finish_integer(case, function, [total, c, bias]).into(), 0.0);
+            }
+
+            let scale = case.alpha * vector(Role::ScaleA, 1.0) * vector(Role::ScaleB, 1.0);
+            let source = case.beta * c;
+            let (before, after) = if case.epilogue.residual { (0.0, source) } else { (source, 0.0) };
+            let error = scale.abs() * error + model.epilogue * ((scale * total).abs() + source.abs() + bias.abs());
+            let x = scale * total + bias + before;
+            let gated = |logit: f64| (x / (1.0 + (-logit).exp()), 1.13 * error + model.activation * x.abs());
+            let (activated, error) = match function {
+                Function::None => (x, error),
+                Function::Relu => (x.max(0.0), error),
+                Function::Gelu => gated((8.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x.powi(3))),
+                Function::Silu => gated(x),
+            };
+            let scale_d = vector(Role::ScaleD, 1.0);
+            (scale_d * (activated + after), scale_d.abs() * error)
+        }))
+    }
+}
+
+fn wrapped(whole: f64) -> i32 {
+    whole as i64 as i32
+}
+
+fn finish_integer(case: &Case, function: Function, terms: [f64; 3]) -> i32 {
+    let [total, c, bias] = terms.map(wrapped);
+    let source = wrapped(case.beta).wrapping_mul(c);
+    let (before, after) = if case.epilogue.residual { (0, source) } else { (source, 0) };
+    let x = wrapped(case.alpha).wrapping_mul(total).wrapping_add(bias).wrapping_add(before);
+    (if function == Function::Relu { x.max(0) } else { x }).wrapping_add(after)
+}
+
+/// Evaluates the spec's expression. Its slope is unknown, so it is evaluated at both ends of the
+/// sum's error too.
+fn finish_custom(
+    case: &Case,
+    custom: &Custom,
+    operands: &Operands,
+    model: ErrorModel,
+    sum: impl Fn([u64; 3]) -> (f64, f64),
+) -> Result<Expected> {
+    let expression = Expression::parse(&custom.definition()).map_err(|error| Error::Invalid(error.to_string()))?;
+    let scalars: Vec<f64> = custom.scalars.iter().map(|&(_, value)| value).collect();
+    let mut vectors = vec![0.0; custom.vectors.len()];
+    Ok(Expected::from_fn(case, |position| {
+        for (index, value) in vectors.iter_mut().enumerate() {
+            *value = operands[&Role::Custom(index)].broadcast(position);
+        }
+        let (total, error) = sum(position);
+        let (alpha, beta, c) = (case.alpha, case.beta, operands[&Role::C].at(position));
+        let at = |acc| expression.evaluate(&Inputs { acc, c, alpha, beta, vectors: &vectors, scalars: &scalars });
+        let value = at(total);
+        let swing = (at(total - error) - value).abs().max((at(total + error) - value).abs());
+        let terms: f64 = [value, total, c].iter().chain(&vectors).map(|term| term.abs()).sum();
+        (value, swing + model.activation * terms)
+    }))
+}
+
+/// Each sum and its allowed error, row by row, on every core.
+fn sum_rows(case: &Case, operands: &Operands, model: ErrorModel) -> Vec<(f64, f64)> {
+    let mut sums = vec![(0.0, 0.0); case.output().elements() as usize];
+    let skips_product = case.alpha == 0.0 && case.epilogue.custom.is_none();
+    if sums.is_empty() || skips_product {
+        return sums;
+    }
+    let (a, b) = (&operands[&Role::A], &operands[&Role::B]);
+    let by_row = crate::engine::tensor::Tensor { layout: falchion::Layout::Row, ..b.tensor };
+    let b = &HostTensor::from_fn(by_row, |_, position| b.at(position));
+    let n = case.n as usize;
+    let rows_each = (sums.len() / n).div_ceil(std::thread::available_parallelism().map_or(1, NonZero::get));
+    std::thread::scope(|scope| {
+        for (share, first_row) in sums.chunks_mut(rows_each * n).zip((0_u64..).step_by(rows_each)) {
+            scope.spawn(move || {
+                for (sums, row) in share.chunks_mut(n).zip(first_row..) {
+                    let (batch, row) = (row / case.m, row % case.m);
+                    let a_row: Vec<f64> = (0..case.k).map(|depth| a.at([batch, row, depth])).collect();
+                    for (sums, left) in sums.chunks_mut(PANEL).zip((0..).step_by(PANEL)) {
+                        let b_row = |depth: usize| &b.values[b.tensor.offset([batch, depth as u64, left]) as usize..];
+                        sum_panel(case, model, &a_row, b_row, sums);
+                    }
+                }
+            });
+        }
+    });
+    sums
+}
+
+fn sum_panel<'b>(
+    case: &Case,
+    model: ErrorModel,
+    a: &[f64],
+    b_row: impl Fn(usize) -> &'b [f64],
+    sums: &mut [(f64, f64)],
+) {
+    let width = sums.len();
+    let [mut totals, mut squares, mut peaks, mut step] = [[0.0_f64; PANEL]; 4];
+    for (factors, first) in a.chunks(STEP).zip((0..).step_by(STEP)) {
+        for (&left, depth) in factors.iter().zip(first..) {
+            let right = &b_row(depth)[..width];
+            for column in 0..width {
+                let product = left * right[column];
+                step[column] += product;
+                squares[column] += product * product;
+            }
+        }
+        for column in 0..width {
+            totals[column] += std::mem::take(&mut step[column]);
+            peaks[column] = peaks[column].max(totals[column].abs());
+        }
+    }
+    for (column, sum) in sums.iter_mut().enumerate() {
+        let total = if case.accum == DataType::S32 { wrapped(totals[column]).into() } else { totals[column] };
+        let error =
+            model.per_sum * total.abs() + model.per_peak * peaks[column] + model.per_norm * squares[column].sqrt();
+        *sum = (total, error + model.absolute);
+    }
+}

@@ -1,0 +1,55 @@
+//! What lasts from one problem to the next.
+
+use std::cell::{OnceCell, RefCell, RefMut};
+
+use falchion::Handle;
+
+use super::{Bench, Case};
+use crate::engine::Result;
+use crate::engine::data::DataOptions;
+use crate::engine::gpu::{Gpu, GpuInfo, get_or_try_init};
+use crate::engine::vendor::cublaslt::{self, CublasLt};
+
+/// A stream with falchion and cuBLASLt on it. Threads each open their own.
+pub struct Session {
+    handle: RefCell<Handle>,
+    cublaslt: OnceCell<CublasLt>,
+    gpu: Gpu,
+}
+
+impl Session {
+    /// Opens the GPU of this number. cuBLASLt is loaded when it is first needed.
+    pub fn open(ordinal: usize) -> Result<Self> {
+        let gpu = Gpu::open(ordinal)?;
+        Ok(Self { handle: RefCell::new(Handle::new(gpu.stream())?), cublaslt: OnceCell::new(), gpu })
+    }
+
+    /// What the device is.
+    pub fn info(&self) -> &GpuInfo {
+        self.gpu.info()
+    }
+
+    /// The stream and its services.
+    pub fn gpu(&self) -> &Gpu {
+        &self.gpu
+    }
+
+    /// falchion's handle. Let go of it before running a contender.
+    pub fn handle(&self) -> RefMut<'_, Handle> {
+        self.handle.borrow_mut()
+    }
+
+    /// cuBLASLt's version, as 10000 × major + 100 × minor + patch.
+    pub fn vendor_version(&self) -> Result<usize> {
+        cublaslt::version()
+    }
+
+    /// Allocates and fills a case's operands.
+    pub fn prepare(&self, case: &Case, data: &DataOptions) -> Result<Bench<'_>> {
+        Bench::new(self, case, data)
+    }
+
+    pub(super) fn cublaslt(&self) -> Result<&CublasLt> {
+        get_or_try_init(&self.cublaslt, || CublasLt::new(&self.gpu))
+    }
+}

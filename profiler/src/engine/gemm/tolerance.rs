@@ -1,0 +1,86 @@
+//! How far honest arithmetic can stray from the exact result.
+//!
+//! The references record three sizes for each sum: its value, the peak of its running total, and
+//! the root of its squared terms (its norm). Errors that all lean one way grow with k and the
+//! value; errors of random sign grow with √k. A missing step of s terms moves an element by about
+//! √(s/k) of its norm, which these bounds stay below.
+
+use falchion::{Accumulation, DataType};
+
+use super::Case;
+use crate::engine::element::unit_roundoff;
+use crate::engine::measure::Accuracy;
+
+/// The most fp8 terms that are summed in the tensor cores between promotions.
+const FP8_RUN: f64 = 256.0;
+/// The tensor cores keep 13 fraction bits of an fp8 sum.
+const FP8_ULP: f64 = 1.0 / 8192.0;
+/// Standard deviations of margin on errors of random sign, which are at most about half a unit each.
+const MARGIN: f64 = 4.0;
+
+/// The bound on an element's error: `ErrorModel` in `cuda/gemm_reference.cu`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[repr(C)]
+pub(super) struct ErrorModel {
+    pub per_sum: f64,
+    pub per_peak: f64,
+    pub per_norm: f64,
+    pub absolute: f64,
+    /// Relative to the terms that the epilogue adds.
+    pub epilogue: f64,
+    /// Relative to the argument of GELU or SiLU.
+    pub activation: f64,
+}
+
+impl ErrorModel {
+    pub fn new(case: &Case, accuracy: Accuracy) -> Self {
+        let k = case.k as f64;
+        let (input, single) = (case.a.dtype, unit_roundoff(DataType::F32));
+        let mut model = Self::default();
+        match case.accum {
+            DataType::S32 => {}
+            // The reference's own roundings count too.
+            DataType::F64 => model.add_roundings(2.0 * unit_roundoff(DataType::F64), k),
+            DataType::F16 => {
+                // An instruction rounds once for at least eight terms.
+                model.add_roundings(unit_roundoff(DataType::F16), k / 8.0);
+                model.absolute = (k / 8.0 + 1.0) * half::f16::MIN_POSITIVE_SUBNORMAL.to_f64();
+            }
+            _ if input == DataType::F32 => model.add_roundings(single, k),
+            _ => model.add_truncations(2.0 * single, k, 4.0),
+        }
+        if input.is_fp8() {
+            let run = if case.accumulation == Accumulation::Fast { k } else { k.min(FP8_RUN) };
+            model.add_truncations(FP8_ULP, run, 32.0);
+        }
+        if input == DataType::Tf32 {
+            // Each factor loses up to 2^-10 of itself, whether it is rounded or cut.
+            model.per_sum += 2_f64.powi(-9);
+            model.per_norm += 2_f64.powi(-8);
+        }
+        if accuracy == Accuracy::Vendor {
+            model.add_roundings(unit_roundoff(case.d.dtype), 4.0);
+        }
+
+        model.epilogue = 8.0 * if case.accum == DataType::F64 { unit_roundoff(DataType::F64) } else { single };
+        // The hardware's tanh is good to 2^-11, which only full-width arithmetic must improve on.
+        let is_full_width = matches!(input, DataType::F32 | DataType::F64) && accuracy == Accuracy::Strict;
+        model.activation = if is_full_width { 4.0 * model.epilogue } else { 2_f64.powi(-10) };
+        model
+    }
+
+    /// The running total is rounded to nearest `steps` times, by a relative `unit` at most.
+    fn add_roundings(&mut self, unit: f64, steps: f64) {
+        let scatter = MARGIN * unit * (steps.sqrt() + 1.0);
+        self.per_sum += unit * steps / 2.0;
+        self.per_peak += scatter / 2.0;
+        self.per_norm += scatter / 2.0 + MARGIN * unit;
+    }
+
+    /// Tensor cores cut each term to the total's last place, and then cut the total itself once
+    /// for every `group` terms. The second always leans towards zero.
+    fn add_truncations(&mut self, ulp: f64, terms: f64, group: f64) {
+        self.add_roundings(ulp, terms);
+        self.per_peak += ulp * terms / group;
+    }
+}

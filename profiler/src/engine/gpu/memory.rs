@@ -1,0 +1,202 @@
+//! Device memory: buffers, and rotating copies of operands between guard bands.
+
+use cudarc::driver::result::device;
+use cudarc::driver::sys::{self, CUresult};
+use cudarc::driver::{CudaContext, CudaSlice, DevicePtr, DriverError};
+
+use super::Gpu;
+use crate::engine::error::During;
+use crate::engine::tensor::{DeviceTensor, HostTensor};
+use crate::engine::{Error, Result};
+
+/// Poisoned memory on each side of an operand.
+const GUARD_BYTES: u64 = 8 << 10;
+/// Of every region, and so of every operand that asks for no offset.
+const ALIGNMENT_BYTES: u64 = 512;
+/// Freed memory that the driver's pool keeps, so that a sweep rarely maps memory.
+const RETAINED_BYTES: u64 = 4 << 30;
+
+/// How operands are allocated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Placement {
+    /// Together, between guard bands.
+    Guarded,
+    /// Each in an allocation of exactly its size, so that compute-sanitizer sees any access past it.
+    Exact,
+}
+
+/// A range of device memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Region {
+    /// Its first byte.
+    pub address: u64,
+    /// Its length.
+    pub bytes: u64,
+}
+
+/// An allocation, freed in stream order.
+pub struct Buffer {
+    region: Region,
+    _memory: CudaSlice<u8>,
+}
+
+impl Buffer {
+    /// Where it lies.
+    pub fn region(&self) -> Region {
+        self.region
+    }
+}
+
+pub(super) fn retain_freed_memory(context: &CudaContext) -> Result<()> {
+    if !context.has_async_alloc() {
+        return Ok(());
+    }
+    let mut threshold = RETAINED_BYTES;
+    let attribute = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+    // SAFETY: the device is the context's, and this attribute is a 64-bit integer.
+    unsafe {
+        let pool = device::get_mem_pool(context.cu_device()).during("cuDeviceGetMemPool")?;
+        sys::cuMemPoolSetAttribute(pool, attribute, (&raw mut threshold).cast()).during("cuMemPoolSetAttribute")
+    }
+}
+
+impl Gpu {
+    /// Allocates memory with unknown contents.
+    pub fn allocate(&self, bytes: u64) -> Result<Buffer> {
+        let out_of_memory = || {
+            let (free, _) = self.stream.context().mem_get_info().during("cuMemGetInfo")?;
+            Err(Error::OutOfMemory { needed_bytes: bytes, free_bytes: free as u64 })
+        };
+        if bytes > self.info.memory_bytes {
+            return out_of_memory();
+        }
+        // SAFETY: any bits are a valid byte.
+        match unsafe { self.stream.alloc::<u8>(bytes.max(1) as usize) } {
+            Ok(memory) => {
+                let (address, _) = memory.device_ptr(&self.stream);
+                Ok(Buffer { region: Region { address, bytes }, _memory: memory })
+            }
+            Err(DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY)) => out_of_memory(),
+            Err(error) => Err(error).during("cuMemAllocAsync"),
+        }
+    }
+
+    /// Enqueues setting every byte of a region of a live buffer.
+    pub(crate) fn set_bytes(&self, Region { address, bytes }: Region, byte: u8) -> Result<()> {
+        if bytes == 0 {
+            return Ok(());
+        }
+        self.bind()?;
+        // SAFETY: regions are cut from buffers, which are freed in the order of this stream.
+        unsafe { sys::cuMemsetD8Async(address, byte, bytes as usize, self.stream.cu_stream()) }
+            .during("cuMemsetD8Async")
+    }
+
+    /// Enqueues a copy of one region of a live buffer over another that is as long.
+    pub(crate) fn copy_bytes(&self, source: Region, target: u64) -> Result<()> {
+        if source.bytes == 0 {
+            return Ok(());
+        }
+        self.bind()?;
+        // SAFETY: as for `set_bytes`.
+        unsafe { sys::cuMemcpyDtoDAsync_v2(target, source.address, source.bytes as usize, self.stream.cu_stream()) }
+            .during("cuMemcpyDtoDAsync")
+    }
+
+    /// Copies values into a new buffer.
+    pub(crate) fn upload(&self, values: &[f64]) -> Result<Buffer> {
+        let bytes = size_of_val(values);
+        let buffer = self.allocate(bytes as u64)?;
+        if bytes > 0 {
+            let (address, stream) = (buffer.region.address, self.stream.cu_stream());
+            // SAFETY: the buffer is as long as the values, which outlive the wait below.
+            unsafe { sys::cuMemcpyHtoDAsync_v2(address, values.as_ptr().cast(), bytes, stream) }
+                .during("cuMemcpyHtoDAsync")?;
+            self.finish()?;
+        }
+        Ok(buffer)
+    }
+
+    /// Waits for the stream, and reads a tensor that lies in a live buffer.
+    pub(crate) fn download(&self, DeviceTensor { tensor, address }: DeviceTensor) -> Result<HostTensor> {
+        // First, because a copy to pageable memory would wait for a hung kernel for ever.
+        self.finish()?;
+        let mut bytes = vec![0_u8; tensor.span_bytes() as usize];
+        if !bytes.is_empty() {
+            // SAFETY: the vector is as long as the tensor's span, and outlives the wait below.
+            unsafe {
+                sys::cuMemcpyDtoHAsync_v2(bytes.as_mut_ptr().cast(), address, bytes.len(), self.stream.cu_stream())
+            }
+            .during("cuMemcpyDtoHAsync")?;
+            self.finish()?;
+        }
+        Ok(HostTensor::decode(tensor, &bytes))
+    }
+}
+
+/// Copies of a problem's operands. Whatever is not an element is NaN, or all ones in an integer.
+pub struct Workspace {
+    /// Each holds `copies` equal parts.
+    buffers: Vec<Buffer>,
+    /// For each operand, its first copy with the guard bands, and the distance to the next.
+    operands: Vec<(Region, u64)>,
+    guard_bytes: u64,
+    copies: u64,
+}
+
+impl Workspace {
+    /// Allocates room for operands of these sizes, and poisons the first copy.
+    pub fn new(gpu: &Gpu, operand_bytes: &[u64], copies: usize) -> Result<Self> {
+        let placement = gpu.placement.get();
+        let (guard_bytes, sharing) = match placement {
+            Placement::Guarded => (GUARD_BYTES, operand_bytes.len()),
+            Placement::Exact => (0, 1),
+        };
+        let copies = copies as u64;
+        let room = |bytes: u64| match placement {
+            Placement::Exact if copies == 1 => bytes,
+            _ => bytes.saturating_add(2 * guard_bytes).checked_next_multiple_of(ALIGNMENT_BYTES).unwrap_or(u64::MAX),
+        };
+        let mut workspace = Self { buffers: Vec::new(), operands: Vec::new(), guard_bytes, copies };
+        for group in operand_bytes.chunks(sharing.max(1)) {
+            let stride = group.iter().map(|&bytes| room(bytes)).fold(0, u64::saturating_add);
+            let buffer = gpu.allocate(stride.saturating_mul(copies))?;
+            let mut address = buffer.region.address;
+            gpu.set_bytes(Region { address, bytes: stride }, 0xff)?;
+            for &bytes in group {
+                workspace.operands.push((Region { address, bytes: bytes + 2 * guard_bytes }, stride));
+                address += room(bytes);
+            }
+            workspace.buffers.push(buffer);
+        }
+        Ok(workspace)
+    }
+
+    /// The first copy of an operand, with its guard bands.
+    pub fn region(&self, operand: usize) -> Region {
+        self.operands[operand].0
+    }
+
+    /// Where an operand's room begins in a copy. Copies are counted round and round.
+    pub fn address(&self, operand: usize, copy: usize) -> u64 {
+        let (region, stride) = self.operands[operand];
+        region.address + self.guard_bytes + copy as u64 % self.copies * stride
+    }
+
+    /// How much device memory it holds.
+    pub fn bytes(&self) -> u64 {
+        self.buffers.iter().map(|buffer| buffer.region.bytes).sum()
+    }
+
+    /// Enqueues making every copy equal to the first.
+    pub fn replicate(&self, gpu: &Gpu) -> Result<()> {
+        for Region { address, bytes } in self.buffers.iter().map(Buffer::region) {
+            let mut done = bytes / self.copies;
+            while done < bytes {
+                gpu.copy_bytes(Region { address, bytes: done.min(bytes - done) }, address + done)?;
+                done *= 2;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,103 @@
+//! Loads and launches the profiler's own kernels, which `build.rs` compiles from `cuda/`.
+
+use std::ffi::CStr;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cudarc::driver::{CudaContext, sys};
+
+use super::Gpu;
+use crate::engine::Result;
+use crate::engine::error::During;
+
+const SM_80_CUBIN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/engine.sm_80.cubin"));
+const SM_90_CUBIN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/engine.sm_90.cubin"));
+const PTX: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/engine.sm_80.ptx"));
+
+/// `BLOCK_THREADS` in `cuda/elements.cu`.
+const BLOCK_THREADS: u32 = 256;
+
+/// A kernel of the profiler. Each takes one parameter, by value.
+#[derive(Clone, Copy)]
+pub(crate) enum Program {
+    Fill,
+    Compare,
+    ScanGuards,
+    Publish,
+    Rest,
+    Evict,
+    GemmReference,
+}
+
+/// The kernels' names, in the order of [`Program`].
+const NAMES: [&CStr; 7] = [c"fill", c"compare", c"scan_guards", c"publish", c"rest", c"evict", c"gemm_reference"];
+
+pub(super) struct Programs {
+    context: Arc<CudaContext>,
+    module: sys::CUmodule,
+    functions: [sys::CUfunction; NAMES.len()],
+}
+
+impl Programs {
+    pub fn load(context: &Arc<CudaContext>, compute_capability: u32) -> Result<Self> {
+        if compute_capability < 80 {
+            let (major, minor) = (compute_capability / 10, compute_capability % 10);
+            let reason = format!("this GPU has compute capability {major}.{minor}, and falchion needs 8.0 or newer");
+            return Err(crate::engine::Error::NoGpu(reason));
+        }
+        let image = match compute_capability / 10 {
+            8 => SM_80_CUBIN,
+            9 => SM_90_CUBIN,
+            _ => PTX,
+        };
+        // The copy aligns a cubin, and ends PTX with the NUL that the driver looks for.
+        let image = [image, &[0]].concat();
+        context.bind_to_thread().during("cuCtxSetCurrent")?;
+        let mut module = null_mut();
+        // SAFETY: the image is NVRTC's output.
+        unsafe { sys::cuModuleLoadData(&raw mut module, image.as_ptr().cast()) }
+            .during("loading the profiler's kernels")?;
+        let mut programs = Self { context: context.clone(), module, functions: [null_mut(); NAMES.len()] };
+        for (function, name) in programs.functions.iter_mut().zip(NAMES) {
+            // SAFETY: the module is loaded, and the name ends with a NUL.
+            unsafe { sys::cuModuleGetFunction(function, module, name.as_ptr()) }.during("cuModuleGetFunction")?;
+        }
+        Ok(programs)
+    }
+}
+
+impl Drop for Programs {
+    fn drop(&mut self) {
+        if self.context.synchronize().is_ok() {
+            // SAFETY: no kernel of the module is running, and none can be launched after this.
+            unsafe { sys::cuModuleUnload(self.module) };
+        }
+    }
+}
+
+impl Gpu {
+    /// Enqueues a kernel whose threads share `items` between them; nothing if there are none.
+    pub(crate) fn launch_over<P>(&self, program: Program, items: u64, parameter: &P) -> Result<()> {
+        if items == 0 {
+            return Ok(());
+        }
+        // Even a small GPU walks a billion elements in a second.
+        self.expect_seconds(items as f64 * 1e-9);
+        let blocks = items.div_ceil(BLOCK_THREADS.into()).min(8 * u64::from(self.info.multiprocessors));
+        self.launch(program, blocks as u32, BLOCK_THREADS, parameter)
+    }
+
+    /// Enqueues a kernel. `P` is the twin of its parameter, and every address in it is live memory
+    /// of this GPU.
+    pub(crate) fn launch<P>(&self, program: Program, blocks: u32, threads: u32, parameter: &P) -> Result<()> {
+        self.bind()?;
+        let function = self.programs.functions[program as usize];
+        let mut parameters = [std::ptr::from_ref(parameter).cast_mut().cast()];
+        let stream = self.stream.cu_stream();
+        // SAFETY: the driver copies the parameter before it returns; assertions on both sides tie its size.
+        unsafe {
+            sys::cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, parameters.as_mut_ptr(), null_mut())
+        }
+        .during("launching one of the profiler's kernels")
+    }
+}

@@ -1,0 +1,16 @@
+//! Fills operands, verifies results and times calls. Nothing here prints.
+//!
+//! [`gemm`] is particular to one operation kind. The other modules serve every kind.
+
+pub mod data;
+pub mod element;
+mod error;
+pub mod gemm;
+pub mod gpu;
+pub mod measure;
+pub mod tensor;
+mod text;
+mod vendor;
+pub mod verify;
+
+pub use error::{Error, Result};

@@ -1,0 +1,200 @@
+//! Where the elements of a batch of matrices lie.
+
+use std::io::{BufWriter, Write};
+use std::path::Path;
+
+use falchion::{DataType, Layout};
+
+use super::{Error, Result, element};
+
+/// A batch of matrices with every stride resolved. Strides are in elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tensor {
+    /// The elements' type.
+    pub dtype: DataType,
+    /// Whether a line is a row or a column.
+    pub layout: Layout,
+    /// Rows of one matrix.
+    pub rows: u64,
+    /// Columns of one matrix.
+    pub columns: u64,
+    /// Matrices in the batch.
+    pub count: u64,
+    /// From one line to the next.
+    pub leading_dimension: u64,
+    /// From one matrix to the next.
+    pub batch_stride: u64,
+}
+
+impl Tensor {
+    /// A batch with no padding.
+    pub fn packed(dtype: DataType, layout: Layout, [count, rows, columns]: [u64; 3]) -> Self {
+        let leading_dimension = if layout == Layout::Row { columns } else { rows };
+        Self { dtype, layout, rows, columns, count, leading_dimension, batch_stride: rows.saturating_mul(columns) }
+    }
+
+    /// The same matrices with no padding, in another type.
+    pub fn repacked(self, dtype: DataType) -> Self {
+        Self::packed(dtype, self.layout, [self.count, self.rows, self.columns])
+    }
+
+    /// The batch without the repeats that a batch stride of 0 makes.
+    pub fn distinct(self) -> Self {
+        Self { count: if self.batch_stride == 0 { self.count.min(1) } else { self.count }, ..self }
+    }
+
+    /// Elements in a line.
+    pub fn line_length(self) -> u64 {
+        if self.layout == Layout::Row { self.columns } else { self.rows }
+    }
+
+    /// Lines in a matrix.
+    pub fn lines(self) -> u64 {
+        if self.layout == Layout::Row { self.rows } else { self.columns }
+    }
+
+    /// Elements in the batch, or `u64::MAX` if there are more.
+    pub fn elements(self) -> u64 {
+        self.count.saturating_mul(self.rows).saturating_mul(self.columns)
+    }
+
+    /// Bytes from the first element to the end of the last, or `u64::MAX` if there are more.
+    pub fn span_bytes(self) -> u64 {
+        if self.elements() == 0 {
+            return 0;
+        }
+        let last_matrix = (self.count - 1).saturating_mul(self.batch_stride);
+        let last_line = (self.lines() - 1).saturating_mul(self.leading_dimension);
+        let span = last_matrix.saturating_add(last_line).saturating_add(self.line_length());
+        span.saturating_mul(self.dtype.bytes().into())
+    }
+
+    /// Whether lines nest in matrices or matrices nest in lines, so that no element is shared.
+    pub fn is_nested(self) -> bool {
+        let covers = |stride: u64, steps: u64, inner_stride: u64| {
+            stride >= (steps - 1).saturating_mul(inner_stride).saturating_add(self.line_length())
+        };
+        self.count == 1
+            || self.elements() == 0
+            || covers(self.batch_stride, self.lines(), self.leading_dimension)
+            || (self.batch_stride >= self.line_length()
+                && covers(self.leading_dimension, self.count, self.batch_stride))
+    }
+
+    /// Elements from the first to the one at `[batch, row, column]`.
+    pub fn offset(self, [batch, row, column]: [u64; 3]) -> u64 {
+        let (line, along) = if self.layout == Layout::Row { (row, column) } else { (column, row) };
+        batch * self.batch_stride + line * self.leading_dimension + along
+    }
+
+    /// Every `[batch, row, column]`, line by line.
+    pub fn positions(self) -> impl Iterator<Item = [u64; 3]> {
+        (0..self.elements()).map(move |index| {
+            let (line, along) = (index / self.line_length(), index % self.line_length());
+            let (batch, line) = (line / self.lines(), line % self.lines());
+            if self.layout == Layout::Row { [batch, line, along] } else { [batch, along, line] }
+        })
+    }
+}
+
+/// A tensor's values in host memory.
+#[derive(Clone, Debug, PartialEq)]
+pub struct HostTensor {
+    /// Packed, but for a batch stride of 0. Its type is the one that the values were stored as.
+    pub tensor: Tensor,
+    /// The values in storage order.
+    pub values: Vec<f64>,
+}
+
+impl HostTensor {
+    /// Makes each distinct element of `tensor` from its index in storage order and its position.
+    pub fn from_fn(tensor: Tensor, mut value: impl FnMut(u64, [u64; 3]) -> f64) -> Self {
+        let values = tensor.distinct().positions().zip(0..).map(|(position, index)| value(index, position)).collect();
+        let packed = tensor.repacked(tensor.dtype);
+        let batch_stride = if tensor.batch_stride == 0 { 0 } else { packed.batch_stride };
+        Self { tensor: Tensor { batch_stride, ..packed }, values }
+    }
+
+    /// Reads the values out of a copy of the tensor's memory.
+    pub fn decode(tensor: Tensor, bytes: &[u8]) -> Self {
+        let width = tensor.dtype.bytes() as usize;
+        Self::from_fn(tensor, |_, at| element::decode(tensor.dtype, &bytes[tensor.offset(at) as usize * width..]))
+    }
+
+    /// The value at `[batch, row, column]`.
+    pub fn at(&self, position: [u64; 3]) -> f64 {
+        self.values[self.tensor.offset(position) as usize]
+    }
+
+    /// The value of a vector or scalar that is repeated over the rows and columns that it lacks.
+    pub fn broadcast(&self, [_, row, column]: [u64; 3]) -> f64 {
+        self.at([0, row.min(self.tensor.rows - 1), column.min(self.tensor.columns - 1)])
+    }
+
+    /// Writes comma-separated rows, with a blank line between matrices.
+    pub fn save(&self, path: &Path) -> Result<()> {
+        let write = || {
+            let mut file = BufWriter::new(std::fs::File::create(path)?);
+            let by_row = Tensor { layout: Layout::Row, ..self.tensor };
+            for position @ [batch, row, column] in by_row.positions() {
+                let before = if batch > 0 && row == 0 && column == 0 { "\n" } else { "" };
+                let after = if column + 1 == by_row.columns { "\n" } else { ", " };
+                write!(file, "{before}{}{after}", self.at(position))?;
+            }
+            file.flush()
+        };
+        write().map_err(Error::io(path))
+    }
+}
+
+/// A tensor in device memory, as the profiler's kernels see it: `View` in `cuda/elements.cu`.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub(crate) struct View {
+    address: u64,
+    type_code: u64,
+    element_bytes: u64,
+    row_major: u64,
+    line_length: u64,
+    lines: u64,
+    count: u64,
+    line_stride: u64,
+    batch_stride: u64,
+}
+const _: () = assert!(size_of::<View>() == 72);
+
+/// A tensor and the device address of its first element.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DeviceTensor {
+    /// The shape.
+    pub tensor: Tensor,
+    /// The address.
+    pub address: u64,
+}
+
+impl DeviceTensor {
+    /// The one element at `[batch, row, column]`.
+    pub fn element(self, position: [u64; 3]) -> Self {
+        let Tensor { dtype, layout, .. } = self.tensor;
+        let address = self.address + self.tensor.offset(position) * u64::from(dtype.bytes());
+        Self { tensor: Tensor::packed(dtype, layout, [1; 3]), address }
+    }
+
+    pub(crate) fn view(self) -> View {
+        use DataType::*;
+        let Self { tensor, address } = self;
+        // The order of `Type` in `cuda/elements.cu`.
+        let code = [F16, Bf16, F32, F64, E4m3, E5m2, S8, U8, S32].iter().position(|&t| t == tensor.dtype.storage());
+        View {
+            address,
+            type_code: code.expect("the profiler's kernels know every storage type") as u64,
+            element_bytes: tensor.dtype.bytes().into(),
+            row_major: (tensor.layout == Layout::Row).into(),
+            line_length: tensor.line_length(),
+            lines: tensor.lines(),
+            count: tensor.count,
+            line_stride: tensor.leading_dimension,
+            batch_stride: tensor.batch_stride,
+        }
+    }
+}
