@@ -31,6 +31,8 @@ mod dispatch;
 mod driver;
 mod error;
 mod handle;
+#[cfg(feature = "jit")]
+pub mod jit;
 mod manifest;
 mod op;
 mod plan;

@@ -4,6 +4,7 @@ mod cache;
 mod command;
 mod expression;
 mod mistakes;
+mod own_spec;
 mod spec;
 
 use std::collections::BTreeMap;
