@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use falchion_core::{UnknownWord, words};
 
-use crate::Kernel;
+use crate::error::ensure;
+use crate::{Kernel, Result};
 
 /// How the sum along k is shared out. However it is, partial sums keep the accumulator's precision
 /// and are added in a fixed order, so the same plan always gives the same bits.
@@ -111,5 +112,15 @@ impl Choice {
     #[must_use]
     pub fn dependent_launch(self, allowed: bool) -> Self {
         Self { dependent_launch: allowed, ..self }
+    }
+
+    pub(crate) fn check(self) -> Result<()> {
+        ensure!(
+            !matches!(self.split, Some(Split::Serial(0) | Split::Parallel(0))),
+            "split",
+            "it needs at least one slice"
+        );
+        ensure!(self.band != Some(0), "band", "it needs at least one tile");
+        Ok(())
     }
 }

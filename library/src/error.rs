@@ -21,6 +21,9 @@ pub enum Error {
     /// The problem is valid, but the pinned kernel, or every kernel in this build, cannot run it here.
     #[error("{0}")]
     Unsupported(String),
+    /// A tuning file cannot be read or written, or does not suit this GPU or this build.
+    #[error("{0}")]
+    Tuning(String),
     /// There is no usable NVIDIA driver or no such GPU.
     #[error("{0}")]
     NoGpu(String),

@@ -38,6 +38,7 @@ mod op;
 mod plan;
 mod problem;
 mod shape;
+mod tuning;
 mod view;
 
 pub use choice::{Choice, Raster, Split};
@@ -54,6 +55,7 @@ pub use manifest::{Kernel, kernels, offers};
 pub use op::{Activation, Gemm, Operation, Precision};
 pub use plan::Plan;
 pub use shape::Shape;
+pub use tuning::{Tuning, TuningEntry};
 pub use view::{Element, Matrix, MatrixMut, Workspace};
 pub use {cudarc, half};
 

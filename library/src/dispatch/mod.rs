@@ -3,16 +3,16 @@
 mod cost;
 mod missing;
 
-use crate::error::ensure;
 use crate::plan::{Fit, Plan, Refusal, Tiling};
 use crate::problem::Problem;
-use crate::{Choice, Device, Error, Kernel, Operation, Raster, Result, Split};
+use crate::{Choice, Device, Error, Kernel, Operation, Raster, Result, Split, Tuning};
 
 /// Ranks the ways to run an operation on one model of GPU. It needs no GPU itself.
 #[derive(Clone, Debug)]
 pub struct Dispatcher {
     device: Device,
     kernels: Vec<&'static Kernel>,
+    tuning: Option<Tuning>,
 }
 
 /// One kernel's answer to a problem.
@@ -46,7 +46,7 @@ impl Candidate {
 impl Dispatcher {
     /// Chooses among the kernels of this build.
     pub fn new(device: Device) -> Self {
-        Self { device, kernels: crate::kernels().iter().collect() }
+        Self { device, kernels: crate::kernels().iter().collect(), tuning: None }
     }
 
     /// The limits that it plans for.
@@ -60,9 +60,27 @@ impl Dispatcher {
         self.kernels.extend(new);
     }
 
-    /// The kernel of this name.
+    /// Follows `tuning`, in place of any earlier one, for the problems that it has. A caller's own
+    /// [`Choice`] comes first, and the cost model decides where an entry's kernel cannot run the call.
+    ///
+    /// # Errors
+    /// [`Error::Tuning`] if it was measured on another model of GPU, or names a kernel that is neither
+    /// built in nor [added](Self::add_kernels). Nothing then changes.
+    pub fn set_tuning(&mut self, tuning: Tuning) -> Result<()> {
+        tuning.check(self)?;
+        self.tuning = Some(tuning);
+        Ok(())
+    }
+
+    /// The tuning that it follows.
+    pub fn tuning(&self) -> Option<&Tuning> {
+        self.tuning.as_ref()
+    }
+
+    /// The kernel of this name, in any letter case.
     pub fn kernel(&self, name: &str) -> Option<&'static Kernel> {
-        self.kernels.iter().copied().find(|kernel| kernel.name() == name)
+        let alike = self.kernels.iter().copied().filter(|kernel| kernel.name().eq_ignore_ascii_case(name));
+        alike.min_by_key(|kernel| kernel.name() != name)
     }
 
     /// The plan that a [`Handle`](crate::Handle) would run.
@@ -75,7 +93,8 @@ impl Dispatcher {
         self.choose(&problem, choice)
     }
 
-    /// Every kernel, or the pinned one, with its plans or its refusal. The best comes first.
+    /// Every kernel, or the pinned one, with its plans or its refusal. The cost model's best
+    /// comes first; tuning plays no part.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`].
@@ -85,6 +104,11 @@ impl Dispatcher {
     }
 
     pub(crate) fn choose(&self, problem: &Problem, choice: Choice) -> Result<Plan> {
+        let tuned = self.tuning.as_ref().and_then(|tuning| tuning.complete(problem, choice, self));
+        tuned.and_then(|tuned| self.best(problem, tuned).ok()).map_or_else(|| self.best(problem, choice), Ok)
+    }
+
+    fn best(&self, problem: &Problem, choice: Choice) -> Result<Plan> {
         let ranked = self.rank(problem, choice)?;
         match (ranked.first().map(|best| &best.plans), choice.kernel) {
             (Some(Ok(plans)), _) => Ok(plans[0].clone()),
@@ -96,12 +120,7 @@ impl Dispatcher {
     }
 
     fn rank(&self, problem: &Problem, choice: Choice) -> Result<Vec<Candidate>> {
-        ensure!(
-            !matches!(choice.split, Some(Split::Serial(0) | Split::Parallel(0))),
-            "split",
-            "it needs at least one slice"
-        );
-        ensure!(choice.band != Some(0), "band", "it needs at least one tile");
+        choice.check()?;
         let kernels = if choice.kernel.is_some() { choice.kernel.as_slice() } else { &self.kernels };
         let candidates = kernels.iter().map(|&kernel| Candidate { kernel, plans: self.plans(kernel, problem, choice) });
         let mut candidates: Vec<_> = candidates.collect();
