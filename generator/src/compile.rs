@@ -56,6 +56,10 @@ impl Compiler {
         parallel::try_map(sources, jobs, |source| compile(source).inspect(|_| done()))
     }
 
+    pub(crate) fn nvrtc_version(&self) -> u32 {
+        self.nvrtc.version()
+    }
+
     /// How many sources were not in the cache.
     pub(crate) fn compiled_count(&self) -> usize {
         self.compiled.load(Ordering::Relaxed)

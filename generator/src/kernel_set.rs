@@ -17,6 +17,8 @@ pub(crate) struct KernelSet {
     sources: Vec<Source>,
     /// One for each source, or none before `compile`.
     code: Vec<Entry>,
+    /// 1000 × major + 10 × minor, or 0 before `compile`.
+    pub(crate) nvrtc_version: u32,
 }
 
 /// An instance, and the indices among [`KernelSet::units`] of what it launches.
@@ -56,7 +58,7 @@ impl KernelSet {
             finish: share(finish),
             repack: *repacks.entry(instance.arch).or_insert_with(|| share(render::repack(instance.arch))),
         });
-        Self { members: members.collect(), sources, code: Vec::new() }
+        Self { members: members.collect(), sources, code: Vec::new(), nvrtc_version: 0 }
     }
 
     /// Calls `done` after each unit.
@@ -67,6 +69,7 @@ impl KernelSet {
         done: impl Fn() + Sync,
     ) -> Result<(), Error> {
         self.code = compiler.compile_all(&self.sources, jobs, done)?;
+        self.nvrtc_version = compiler.nvrtc_version();
         Ok(())
     }
 

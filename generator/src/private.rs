@@ -90,6 +90,8 @@ pub struct BinaryParts<'a> {
     pub registers: u32,
     /// Per thread.
     pub spill_bytes: u32,
+    /// 1000 × major + 10 × minor.
+    pub nvrtc_version: u32,
 }
 
 impl Compiled {
@@ -113,6 +115,7 @@ impl Compiled {
                 ptx: &code.ptx_zlib,
                 registers: usage.registers,
                 spill_bytes: usage.spill_bytes,
+                nvrtc_version: self.set.nvrtc_version,
             }
         };
         self.set.members.iter().map(move |member| KernelParts {

@@ -20,6 +20,7 @@ pub(crate) fn kernels(set: &KernelSet) -> String {
         ptx: Option<Tokens>,
         registers: u32,
         spill_bytes: u32,
+        nvrtc_version: u32,
     }
     #[derive(Serialize)]
     struct Kernel {
@@ -47,6 +48,7 @@ pub(crate) fn kernels(set: &KernelSet) -> String {
             ptx: embedded("ptx"),
             registers: usage.registers,
             spill_bytes: usage.spill_bytes,
+            nvrtc_version: set.nvrtc_version,
         }
     });
     let kernels = set.members.iter().map(|member| Kernel {

@@ -1,10 +1,12 @@
 //! What planning knows about a GPU.
 
+use std::fmt;
+
 use cudarc::driver::CudaContext;
 use cudarc::driver::sys::CUdevice_attribute as Attribute;
-use falchion_core::ArchLimits;
+use falchion_core::{Arch, ArchLimits};
 
-use crate::{Error, Kernel, Result};
+use crate::{Error, Kernel, Result, driver};
 
 /// A GPU's limits. Planning is a pure function of these, so it needs no GPU; change a field to plan
 /// for another model, or for part of this one.
@@ -27,6 +29,8 @@ pub struct Device {
     pub clock_mhz: u32,
     /// The memory's bandwidth on paper, in 10^9 bytes a second.
     pub memory_gb_per_s: u32,
+    /// The driver's CUDA version as 1000 × major + 10 × minor, or `None` for one that loads any code.
+    pub driver_version: Option<u32>,
 }
 
 impl Device {
@@ -41,6 +45,7 @@ impl Device {
             l2_bytes: 50 << 20,
             clock_mhz: 1980,
             memory_gb_per_s: 3352,
+            driver_version: None,
         }
     }
 
@@ -60,6 +65,7 @@ impl Device {
             l2_bytes: 40 << 20,
             clock_mhz: 1410,
             memory_gb_per_s: 2039,
+            driver_version: None,
         }
     }
 
@@ -84,7 +90,17 @@ impl Device {
             clock_mhz: get(Attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE)? / 1000,
             // Two transfers a clock.
             memory_gb_per_s: (2 * memory_khz * bus_bytes / 1_000_000) as u32,
+            driver_version: Some(driver::version()?),
         })
+    }
+
+    /// A driver loads machine code from any NVRTC of its own major version or an older one, but PTX only
+    /// from one that is no newer than itself.
+    pub(crate) fn check_driver(&self, kernel: &Kernel) -> Result<(), OldDriver> {
+        let Some(present) = self.driver_version else { return Ok(()) };
+        let (built, from_ptx) = (kernel.nvrtc_version(), !runs_cubin(kernel.instance().arch, self.compute_capability));
+        let needed = if from_ptx { built } else { built - built % 1000 };
+        if present >= needed { Ok(()) } else { Err(OldDriver { built, needed, present, from_ptx }) }
     }
 
     /// The blocks of `kernel` that one multiprocessor holds.
@@ -98,5 +114,40 @@ impl Device {
     pub(crate) fn multiprocessors_for_clusters(&self, blocks: u32) -> u32 {
         let all = self.multiprocessors.clamp(1, 4096);
         if blocks <= 2 { all } else { (all * 10).div_ceil(11) }
+    }
+}
+
+/// Machine code runs within one major version of the architecture.
+pub(crate) fn runs_cubin(arch: Arch, compute_capability: u32) -> bool {
+    arch.compute_capability() / 10 == compute_capability / 10
+}
+
+/// A version in CUDA's own encoding. It displays as major.minor.
+pub(crate) struct CudaVersion(pub u32);
+
+impl fmt::Display for CudaVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.0 / 1000, self.0 % 1000 / 10)
+    }
+}
+
+/// Why the driver cannot load a kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct OldDriver {
+    built: u32,
+    needed: u32,
+    present: u32,
+    from_ptx: bool,
+}
+
+impl fmt::Display for OldDriver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [built, needed, present] = [self.built, self.needed, self.present].map(CudaVersion);
+        let code = if self.from_ptx { "PTX" } else { "machine code" };
+        write!(
+            f,
+            "its {code} is from NVRTC {built} and needs a driver for CUDA {needed} or later, while this one is for \
+             CUDA {present}; upgrade the driver, or build again with an older NVRTC named in FALCHION_NVRTC"
+        )
     }
 }

@@ -11,13 +11,15 @@ use crate::driver::{self, Owned};
 use crate::error::ensure;
 use crate::plan::Scratch;
 use crate::problem::Problem;
-use crate::{Choice, Device, Dispatcher, Error, Operation, Plan, Result, Workspace};
+use crate::{Choice, Device, Dispatcher, Operation, Plan, Result, Workspace};
 
 /// The plans that a handle remembers. It starts afresh past this, so its memory is bounded.
 const REMEMBERED_PLANS: usize = 4096;
 
+type Plans = HashMap<(Problem, Choice), Arc<Plan>>;
+
 struct State {
-    plans: HashMap<(Problem, Choice), Plan>,
+    plans: Plans,
     owned: Owned,
 }
 
@@ -25,8 +27,9 @@ struct State {
 ///
 /// A call only enqueues work, and may be captured into a CUDA graph even if its problem is new. The
 /// handle remembers plans, loads each kernel on first use, and grows its own workspace as needed. A
-/// captured graph keeps all that alive after the handle is dropped. It also shares that workspace, so
-/// do not run it at the same time as other work from the same handle.
+/// captured graph keeps all that alive after the handle is dropped. It also shares the handle's
+/// scratch memory, even under [`run_with`](Self::run_with), so do not run it at the same time as other
+/// work from the same handle. Dropping a handle frees device memory, which waits for the GPU.
 pub struct Handle {
     stream: Arc<CudaStream>,
     /// The per-thread stream is a different one on each thread, so a handle on it stays on its own.
@@ -39,10 +42,11 @@ impl Handle {
     /// A handle that chooses among this build's kernels.
     ///
     /// # Errors
-    /// [`Error::Driver`].
+    /// [`Error::Driver`], or [`Error::NoGpu`] if the driver is older than CUDA 12.
     pub fn new(stream: &Arc<CudaStream>) -> Result<Self> {
         let context = stream.context();
-        context.bind_to_thread().map_err(Error::driver("cuCtxSetCurrent"))?;
+        driver::check_version()?;
+        driver::bind(context)?;
         let is_per_thread = stream.cu_stream() == context.per_thread_stream().cu_stream();
         Ok(Self {
             stream: stream.clone(),
@@ -68,7 +72,21 @@ impl Handle {
     /// # Errors
     /// As [`Dispatcher::plan`].
     pub fn plan(&self, operation: &impl Operation) -> Result<Plan> {
-        self.dispatcher.plan(operation)
+        let key = operation.problem()?;
+        let plans = &mut self.state.lock().unwrap_or_else(PoisonError::into_inner).plans;
+        self.remembered(plans, &key).map(Arc::unwrap_or_clone)
+    }
+
+    fn remembered(&self, plans: &mut Plans, key: &(Problem, Choice)) -> Result<Arc<Plan>> {
+        if let Some(plan) = plans.get(key) {
+            return Ok(plan.clone());
+        }
+        let plan = Arc::new(self.dispatcher.choose(&key.0, key.1)?);
+        if plans.len() == REMEMBERED_PLANS {
+            plans.clear();
+        }
+        plans.insert(key.clone(), plan.clone());
+        Ok(plan)
     }
 
     /// Enqueues `operation`.
@@ -97,19 +115,10 @@ impl Handle {
         let key = operation.problem()?;
         // The lock also keeps another thread's launches from coming between those of one plan.
         let State { plans, owned } = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        let plan = match plans.get(&key) {
-            Some(plan) => plan,
-            None => {
-                if plans.len() == REMEMBERED_PLANS {
-                    plans.clear();
-                }
-                let plan = self.dispatcher.choose(&key.0, key.1)?;
-                plans.entry(key.clone()).or_insert(plan)
-            }
-        };
+        let plan = &*self.remembered(plans, &key)?;
         let bindings = operation.bind(&key.0, plan.kernel.instance(), &self.stream)?;
 
-        self.stream.context().bind_to_thread().map_err(Error::driver("cuCtxSetCurrent"))?;
+        driver::bind(self.stream.context())?;
         let need = plan.workspace_bytes();
         let workspace = match workspace {
             None => owned.workspace(need)?,

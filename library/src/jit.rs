@@ -119,6 +119,7 @@ impl Interned {
             ptx: Box::leak(parts.ptx.into()),
             registers: parts.registers,
             spill_bytes: parts.spill_bytes,
+            nvrtc_version: parts.nvrtc_version,
         }));
         self.binaries.insert(binary.entry, binary);
         binary

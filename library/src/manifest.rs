@@ -20,6 +20,8 @@ pub struct Binary {
     pub registers: u32,
     /// Per thread.
     pub spill_bytes: u32,
+    /// Of the compiler, as 1000 × major + 10 × minor; 0 if there is no code.
+    pub nvrtc_version: u32,
 }
 
 /// An instance that a cargo feature builds.
@@ -91,6 +93,11 @@ impl Kernel {
     /// Bytes of registers that a thread spills to local memory.
     pub fn spill_bytes(&self) -> u32 {
         self.main.spill_bytes
+    }
+
+    /// The NVRTC that compiled it, as 1000 × major + 10 × minor.
+    pub fn nvrtc_version(&self) -> u32 {
+        self.main.nvrtc_version
     }
 }
 

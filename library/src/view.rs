@@ -205,8 +205,8 @@ impl<'a> MatrixMut<'a> {
         Self::from_bytes(stream, buffer, T::DATA_TYPE, shape)
     }
 
-    /// Views the bytes of `buffer` as `dtype`, whatever its own element type.
-    pub fn from_bytes<T>(
+    /// Views the bytes of `buffer` as `dtype`. Its own type is one that any bits are a value of.
+    pub fn from_bytes<T: Element>(
         stream: &'a CudaStream,
         buffer: &'a mut impl DevicePtrMut<T>,
         dtype: DataType,
@@ -244,6 +244,14 @@ impl<'a> MatrixMut<'a> {
     /// Lends the view as an input.
     pub fn as_matrix(&self) -> Matrix<'_> {
         self.0.clone()
+    }
+
+    /// The given rows and columns of each matrix.
+    ///
+    /// # Errors
+    /// As [`Matrix::block`].
+    pub fn block(self, rows: Range<usize>, columns: Range<usize>) -> Result<Self> {
+        self.0.block(rows, columns).map(Self)
     }
 
     /// The rows before `row`, and the rest. The two share no element, so one operation may read one

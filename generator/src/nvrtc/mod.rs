@@ -98,6 +98,11 @@ impl Nvrtc {
         &self.library
     }
 
+    /// 1000 × major + 10 × minor, as drivers give theirs.
+    pub(crate) fn version(&self) -> u32 {
+        (1000 * self.version.0 + 10 * self.version.1).unsigned_abs()
+    }
+
     pub(crate) fn identity(&self) -> &str {
         &self.identity
     }

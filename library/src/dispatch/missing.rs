@@ -1,40 +1,114 @@
 //! Says what to do about a problem that no kernel takes.
 
+use std::cmp::Reverse;
+use std::fmt;
+
+use falchion_core::{Arch, Instance, Layout};
+
 use super::Candidate;
 use crate::Device;
+use crate::device::OldDriver;
 use crate::plan::{Refusal, check_arithmetic};
-use crate::problem::Problem;
+use crate::problem::{Operand, Problem};
+
+/// What keeps a kernel from running a problem.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    Plan(Refusal),
+    /// It has a plan, but its code would not load.
+    Driver(OldDriver),
+}
+
+impl From<Refusal> for Obstacle {
+    fn from(refusal: Refusal) -> Self {
+        Self::Plan(refusal)
+    }
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Plan(refusal) => refusal.fmt(f),
+            Self::Driver(driver) => driver.fmt(f),
+        }
+    }
+}
+
+impl Obstacle {
+    /// How far a kernel with the right arithmetic got. The furthest has the most telling reason.
+    fn progress(&self) -> Option<u32> {
+        match self {
+            Self::Plan(Refusal::Types(..) | Refusal::Epilogue(_)) => None,
+            Self::Plan(Refusal::Architecture { .. }) => Some(0),
+            Self::Plan(Refusal::SharedMemory { .. }) => Some(1),
+            Self::Plan(Refusal::Layout { .. }) => Some(2),
+            Self::Plan(Refusal::Limit(_)) => Some(3),
+            Self::Driver(_) => Some(4),
+        }
+    }
+}
+
+/// Whether `instance` takes the problem's layouts without transposing anything.
+fn has_layouts(instance: &Instance, problem: &Problem) -> bool {
+    let fits = |operand: Operand, layout: Layout| operand.shape.as_layout(layout).is_some();
+    let wanted = instance.layouts;
+    [problem, &problem.swapped()]
+        .iter()
+        .any(|way| fits(way.a, wanted.a) && fits(way.b, wanted.b) && fits(way.d, wanted.d))
+}
 
 pub fn explain(problem: &Problem, refused: &[Candidate], device: &Device) -> String {
     let mut message = format!("no kernel in this build runs {problem}");
-    // Of the kernels with the right arithmetic, the one that got furthest has the most telling reason.
-    let progress = |refusal: &Refusal| match refusal {
-        Refusal::Types(..) | Refusal::Epilogue(_) => None,
-        Refusal::Architecture { .. } => Some(0),
-        Refusal::SharedMemory { .. } => Some(1),
-        Refusal::Layout { .. } => Some(2),
-        Refusal::Limit(_) => Some(3),
-    };
-    let reasons = refused.iter().filter_map(|candidate| Some((candidate.kernel, candidate.plans.as_ref().err()?)));
-    let nearest =
-        reasons.filter(|(_, refusal)| progress(refusal).is_some()).max_by_key(|(_, refusal)| progress(refusal));
-    if let Some((kernel, refusal)) = nearest {
-        message += &format!(" (the nearest is {}, but {refusal})", kernel.name());
-        if matches!(refusal, Refusal::Limit(_)) {
+    let obstacles = refused.iter().filter_map(|candidate| Some((candidate.kernel, candidate.plans.as_ref().err()?)));
+    let nearest = obstacles
+        .filter(|(_, obstacle)| obstacle.progress().is_some())
+        .max_by_key(|(kernel, obstacle)| (obstacle.progress(), Reverse(kernel.instance().arch)));
+    if let Some((kernel, obstacle)) = nearest {
+        message += &format!(" (the nearest is {}, but {obstacle})", kernel.name());
+        if matches!(obstacle, Obstacle::Plan(Refusal::Limit(_)) | Obstacle::Driver(_)) {
             return message;
         }
     }
+    let present = device.compute_capability;
+    if !Arch::ALL.iter().any(|arch| arch.runs_on(present)) {
+        return format!("{message}; falchion needs a GPU of {} or newer, and this is sm_{present}", Arch::ALL[0]);
+    }
+    if let Some(name) = &problem.custom {
+        return format!("{message}; build a spec that has `{name}` for these types, and call `add_kernels`");
+    }
 
-    let offered = crate::offers().filter(|(_, instance)| {
-        instance.arch.runs_on(device.compute_capability) && check_arithmetic(instance, problem).is_ok()
+    let only_layouts_differ = matches!(nearest, Some((_, Obstacle::Plan(Refusal::Layout { .. }))));
+    let helpful = crate::offers().filter(|(_, instance)| {
+        instance.arch.runs_on(present)
+            && check_arithmetic(instance, problem).is_ok()
+            && (!only_layouts_differ || has_layouts(instance, problem))
+            && refused.iter().all(|built| built.kernel.instance() != *instance)
     });
-    let missing = offered.filter(|(_, instance)| crate::kernels().iter().all(|built| built.instance() != *instance));
-    // The newest architecture is the fastest, and the shortest name is the basic set.
-    match missing.min_by_key(|(feature, instance)| (std::cmp::Reverse(instance.arch), feature.len())) {
+    // `extra` only adds to the basic sets. The newest architecture is the fastest.
+    let best = helpful.min_by_key(|&(feature, instance)| {
+        (!has_layouts(instance, problem), feature == "extra", Reverse(instance.arch), feature.len())
+    });
+    match best {
         Some((feature, _)) => format!("{message}; enable falchion's cargo feature `{feature}`"),
-        None => format!(
-            "{message}; no cargo feature has one for sm_{}, so build it from a spec of your own",
-            device.compute_capability
-        ),
+        None => format!("{message}; no cargo feature has one for sm_{present}, so build it from a spec of your own"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{DataType, Device, Dispatcher, Gemm, Layout, Matrix, MatrixMut, Shape};
+
+    #[test]
+    fn a_build_with_no_kernels_names_the_feature() {
+        use DataType::{Bf16, E4m3, F16, S8, S32};
+        let empty = Dispatcher { kernels: Vec::new(), ..Dispatcher::new(Device::h100()) };
+        let [row, column] = [Layout::Row, Layout::Column].map(|layout| Shape::new(64, 64, layout));
+        for (input, output, feature) in
+            [(Bf16, Bf16, "bf16"), (F16, F16, "f16"), (S8, S32, "igemm"), (E4m3, Bf16, "fp8")]
+        {
+            let (a, b) = (Matrix::placeholder(input, row), Matrix::placeholder(input, column));
+            let message = empty.plan(&Gemm::new(a, b, MatrixMut::placeholder(output, row))).unwrap_err().to_string();
+            assert!(message.ends_with(&format!("enable falchion's cargo feature `{feature}`")), "{message}");
+        }
     }
 }

@@ -3,7 +3,9 @@
 mod cost;
 mod missing;
 
-use crate::plan::{Fit, Plan, Refusal, Tiling};
+use missing::Obstacle;
+
+use crate::plan::{Fit, Plan, Tiling};
 use crate::problem::Problem;
 use crate::{Choice, Device, Error, Kernel, Operation, Raster, Result, Split, Tuning};
 
@@ -19,7 +21,7 @@ pub struct Dispatcher {
 #[derive(Clone, Debug)]
 pub struct Candidate {
     kernel: &'static Kernel,
-    plans: Result<Vec<Plan>, Refusal>,
+    plans: Result<Vec<Plan>, Obstacle>,
 }
 
 impl Candidate {
@@ -35,7 +37,7 @@ impl Candidate {
 
     /// Why it cannot run the problem.
     pub fn refusal(&self) -> Option<String> {
-        self.plans.as_ref().err().map(Refusal::to_string)
+        self.plans.as_ref().err().map(Obstacle::to_string)
     }
 
     fn best_us(&self) -> f64 {
@@ -79,8 +81,8 @@ impl Dispatcher {
 
     /// The kernel of this name, in any letter case.
     pub fn kernel(&self, name: &str) -> Option<&'static Kernel> {
-        let alike = self.kernels.iter().copied().filter(|kernel| kernel.name().eq_ignore_ascii_case(name));
-        alike.min_by_key(|kernel| kernel.name() != name)
+        let exact = self.kernels.iter().find(|kernel| kernel.name() == name);
+        exact.or_else(|| self.kernels.iter().find(|kernel| kernel.name().eq_ignore_ascii_case(name))).copied()
     }
 
     /// The plan that a [`Handle`](crate::Handle) would run.
@@ -129,7 +131,7 @@ impl Dispatcher {
     }
 
     /// At least one plan, fastest first.
-    fn plans(&self, kernel: &'static Kernel, problem: &Problem, choice: Choice) -> Result<Vec<Plan>, Refusal> {
+    fn plans(&self, kernel: &'static Kernel, problem: &Problem, choice: Choice) -> Result<Vec<Plan>, Obstacle> {
         let mut plans = Vec::new();
         for fit in Fit::all(kernel, problem, &self.device)? {
             let whole = Tiling::new(kernel, &fit.problem, &self.device)?;
@@ -145,6 +147,7 @@ impl Dispatcher {
                 Plan { predicted_us: cost::predict_us(&plan, &self.device), ..plan }
             }));
         }
+        self.device.check_driver(kernel).map_err(Obstacle::Driver)?;
         plans.sort_by(|left, right| left.predicted_us.total_cmp(&right.predicted_us));
         // A choice does not say which way round the operands go, so only the better way of each stays.
         let mut splits = Vec::new();

@@ -2,29 +2,69 @@
 
 #![expect(unsafe_code, reason = "the driver's interface is C")]
 
+mod capture;
 mod launch;
 mod owned;
 mod tensor_map;
 
 use std::sync::Arc;
 
-use cudarc::driver::{CudaContext, sys};
+use cudarc::driver::{CudaContext, DriverError, sys};
 
 pub(crate) use launch::launch;
 pub(crate) use owned::Owned;
 
+use crate::device::CudaVersion;
 use crate::{Error, Result};
+
+/// The first version with tensor maps. cudarc panics on a function that the driver lacks, so none
+/// newer than this is called.
+const OLDEST_DRIVER: u32 = 12_000;
+const LIBRARY_NAMES: &[&str] = if cfg!(windows) { &["nvcuda.dll"] } else { &["libcuda.so", "libcuda.so.1"] };
 
 /// Opens the primary context of a GPU. Unlike `CudaContext::new`, it does not panic without a driver.
 ///
 /// # Errors
 /// [`Error::NoGpu`].
 pub fn context(ordinal: usize) -> Result<Arc<CudaContext>> {
-    // SAFETY: this only tries to load the driver's library, as any later call would.
-    if !unsafe { sys::is_culib_present() } {
+    // cudarc's own probe does not exist when another crate makes it link the driver.
+    // SAFETY: this only loads the driver's library, as the next call would.
+    let library = LIBRARY_NAMES.iter().find_map(|&name| unsafe { libloading::Library::new(name) }.ok());
+    if library.is_none() {
         return Err(Error::NoGpu("the NVIDIA driver's library (libcuda) was not found; install the driver".into()));
     }
     CudaContext::new(ordinal).map_err(|error| Error::NoGpu(format!("GPU {ordinal} cannot be opened: {error}")))
+}
+
+/// The driver's CUDA version, as 1000 × major + 10 × minor.
+pub(crate) fn version() -> Result<u32> {
+    let mut version = 0;
+    // SAFETY: `version` is valid to write.
+    check("cuDriverGetVersion", unsafe { sys::cuDriverGetVersion(&mut version) })?;
+    Ok(version.unsigned_abs())
+}
+
+pub(crate) fn check_version() -> Result<()> {
+    match [version()?, OLDEST_DRIVER].map(CudaVersion) {
+        [present, oldest] if present.0 < oldest.0 => Err(Error::NoGpu(format!(
+            "the NVIDIA driver is for CUDA {present}, but falchion needs {oldest} or later; upgrade the driver"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// Makes `context` current. cudarc keeps the failure of a wait or a drop until now.
+pub(crate) fn bind(context: &CudaContext) -> Result<()> {
+    match context.check_err() {
+        Ok(()) => context.bind_to_thread().map_err(Error::driver("cuCtxSetCurrent")),
+        Err(DriverError(sys::CUresult::CUDA_ERROR_STREAM_CAPTURE_ISOLATION)) => Err(Error::InvalidArgument {
+            argument: "stream",
+            reason: "cudarc's event tracking broke its capture; make views before the capture begins and drop them \
+                     after it ends, or disable event tracking before allocating the buffers"
+                .into(),
+        }),
+        Err(source) => Err(Error::Driver { call: "an earlier cudarc operation on this context", source }),
+    }
 }
 
 fn check(call: &'static str, status: sys::CUresult) -> Result<()> {

@@ -6,34 +6,15 @@ use std::ptr;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use cudarc::driver::{CudaContext, CudaStream, sys};
-use falchion_core::Arch;
 
+use super::capture::{self, OutsideCapture};
 use super::check;
+use crate::device::runs_cubin;
 use crate::plan::{COUNTERS, Launch};
 use crate::{Error, Result};
 
 /// The workspace's first size. It holds the partial sums of any split that fills an H100 once.
 const FIRST_WORKSPACE_BYTES: usize = 32 << 20;
-
-/// Lets this thread allocate and load while a stream is being captured, until it is dropped. Neither
-/// is stream work, so neither belongs in the graph.
-struct OutsideCapture(sys::CUstreamCaptureMode);
-
-impl OutsideCapture {
-    fn enter() -> Result<Self> {
-        let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-        // SAFETY: `mode` is valid to read and write.
-        check("cuThreadExchangeStreamCaptureMode", unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut mode) })?;
-        Ok(Self(mode))
-    }
-}
-
-impl Drop for OutsideCapture {
-    fn drop(&mut self) {
-        // SAFETY: as in `enter`. It cannot fail where that succeeded.
-        unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut self.0) };
-    }
-}
 
 /// A driver handle that any thread may use.
 #[derive(Clone, Copy)]
@@ -52,7 +33,10 @@ struct Holdings {
 impl Drop for Holdings {
     fn drop(&mut self) {
         // A context that has faulted refuses all of this, and takes everything with it when it goes.
-        let _ = self.context.bind_to_thread();
+        // SAFETY: the context is alive. It is pushed rather than bound, so the thread keeps its own.
+        if unsafe { sys::cuCtxPushCurrent_v2(self.context.cu_ctx()) }.result().is_err() {
+            return;
+        }
         let _outside = OutsideCapture::enter();
         // SAFETY: no handle or graph is left to launch with these, and freeing waits for work in flight.
         // The counters are always among the allocations, so that happens before any module goes.
@@ -63,6 +47,7 @@ impl Drop for Holdings {
             for module in &self.modules {
                 sys::cuModuleUnload(module.0);
             }
+            sys::cuCtxPopCurrent_v2(&mut ptr::null_mut());
         }
     }
 }
@@ -142,7 +127,8 @@ impl Owned {
             return Ok(function.0);
         }
         let damaged = || Error::Unsupported(format!("{entry} has no code; it was built for documentation only"));
-        let compressed = if self.runs_cubin(launch.arch) { launch.binary.cubin } else { launch.binary.ptx };
+        let compressed =
+            if runs_cubin(launch.arch, self.compute_capability) { launch.binary.cubin } else { launch.binary.ptx };
         let mut image = miniz_oxide::inflate::decompress_to_vec_zlib(compressed).map_err(|_| damaged())?;
         image.push(0);
         let name = CString::new(entry).map_err(|_| damaged())?;
@@ -164,23 +150,11 @@ impl Owned {
         Ok(function)
     }
 
-    /// Machine code runs within one major version.
-    fn runs_cubin(&self, arch: Arch) -> bool {
-        arch.compute_capability() / 10 == self.compute_capability / 10
-    }
-
     /// If `stream` is being captured, gives its graph a share in everything that this owns or will own.
     pub fn share_with_capture(&mut self, stream: &CudaStream) -> Result<()> {
-        let mut status = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
-        let (mut capture, mut graph) = (0, ptr::null_mut());
-        // SAFETY: the three outputs are valid to write, and the others are optional.
-        check("cuStreamGetCaptureInfo", unsafe {
-            let (stream, nodes, edges, count) = (stream.cu_stream(), ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
-            sys::cuStreamGetCaptureInfo_v3(stream, &mut status, &mut capture, &mut graph, nodes, edges, count)
-        })?;
-        if status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE || self.retained_by == Some(capture) {
+        let Some((capture, graph)) = capture::active(stream)?.filter(|&(id, _)| self.retained_by != Some(id)) else {
             return Ok(());
-        }
+        };
         let share = Arc::into_raw(self.holdings.clone()).cast_mut().cast();
         let mut object = ptr::null_mut();
         let no_sync = sys::CUuserObject_flags::CU_USER_OBJECT_NO_DESTRUCTOR_SYNC as u32;
