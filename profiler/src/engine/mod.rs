@@ -9,7 +9,7 @@ pub mod gemm;
 pub mod gpu;
 pub mod measure;
 pub mod tensor;
-mod text;
+pub(crate) mod text;
 mod vendor;
 pub mod verify;
 

@@ -1,0 +1,127 @@
+//! The command line: `cutlass_profiler`'s grammar, with nothing ignored in silence.
+
+pub mod argument;
+#[expect(missing_docs, reason = "a doc comment here would show in --help")]
+pub mod flags;
+pub mod range;
+pub mod settings;
+pub mod words;
+
+use std::any::TypeId;
+use std::ffi::OsString;
+
+use anyhow::{Context, Result, anyhow, bail};
+use clap::parser::ValueSource;
+use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory, FromArgMatches};
+
+use self::argument::{Argument, Role, Syntax};
+use self::flags::Flags;
+use self::range::Values;
+use crate::kind::{self, OperationKind};
+use crate::text;
+
+const USAGE: &str = "Usage: falchion-profiler [--OPTION[=VALUE]]...\nSee `falchion-profiler --help` for the options.";
+
+/// A command line that has been read.
+#[derive(Debug)]
+pub struct CommandLine {
+    /// The words, from the command's name on.
+    pub words: Vec<String>,
+    /// The general options.
+    pub flags: Flags,
+    matches: ArgMatches,
+    command: Command,
+}
+
+impl CommandLine {
+    /// Reads `words`, the first of which names the command.
+    pub fn parse(words: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Self> {
+        let raw: Vec<OsString> = words.into_iter().map(Into::into).collect();
+        let words: Vec<String> = raw.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        let mut command = command(kind::ALL);
+        check_grammar(&command, words.get(1..).unwrap_or_default())?;
+        let matches = command.try_get_matches_from_mut(raw).map_err(|error| {
+            let message = error.render().to_string();
+            anyhow!("{}", message.trim_start_matches("error: ").split("\n\nFor more").next().unwrap_or_default().trim())
+        })?;
+        Ok(Self { words, flags: Flags::from_arg_matches(&matches)?, matches, command })
+    }
+
+    /// The operation kinds to run, in order.
+    pub fn kinds(&self) -> Vec<OperationKind> {
+        self.flags.operation.or(self.flags.function).map_or(kind::ALL.to_vec(), |kind| vec![kind])
+    }
+
+    /// The flags that were typed, each without its dashes.
+    pub fn given(&self) -> impl Iterator<Item = &str> {
+        let typed = |arg: &&Arg| self.matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine);
+        self.command.get_arguments().filter(typed).filter_map(Arg::get_long)
+    }
+
+    /// Refuses any typed flag that `job` would ignore, which is any that is not in the `accepted` lists.
+    pub fn allow_only(&self, job: &str, accepted: &[&str]) -> Result<()> {
+        let accepted = |flag: &&str| accepted.iter().flat_map(|list| list.split(' ')).any(|name| name == *flag);
+        match self.given().find(|flag| !accepted(flag)) {
+            Some(flag) => bail!("--{flag} does not apply to {job}; leave it out"),
+            None => Ok(()),
+        }
+    }
+
+    /// The values typed for `argument`, under the spelling that wins.
+    pub fn values(&self, argument: &Argument) -> Result<Option<Values>> {
+        let typed = argument.spellings().find_map(|flag| Some((flag, self.matches.get_many::<String>(flag)?)));
+        let Some((flag, lists)) = typed else { return Ok(None) };
+        Values::parse(argument, lists.map(String::as_str)).map(Some).with_context(|| format!("--{flag}"))
+    }
+}
+
+/// The whole command, with the arguments of `kinds`.
+pub fn command(kinds: &[OperationKind]) -> Command {
+    let mut command = Flags::command().mut_args(|arg| {
+        let arg = arg.require_equals(true);
+        if arg.get_value_parser().type_id() != TypeId::of::<bool>() {
+            return arg;
+        }
+        let on_by_default = arg.get_default_values().first().is_some_and(|value| value == "true");
+        let parser = |word: &str| Ok::<_, std::convert::Infallible>(argument::switch(word));
+        as_switch(arg).value_name("BOOL").value_parser(parser).hide_default_value(!on_by_default)
+    });
+    for (kind, argument) in kinds.iter().flat_map(|kind| kind.columns().map(move |argument| (kind, argument))) {
+        for flag in argument.spellings() {
+            if command.get_arguments().any(|arg| arg.get_id() == flag) {
+                continue;
+            }
+            let arg = Arg::new(flag).long(flag).action(ArgAction::Append).require_equals(true);
+            let arg = arg.value_name(argument.syntax.placeholder()).help(argument.help).help_heading(kind.heading());
+            let arg = arg.hide(flag != argument.name || matches!(argument.role, Role::Inert { .. }));
+            command = command.arg(if matches!(argument.syntax, Syntax::Switch) { as_switch(arg) } else { arg });
+        }
+    }
+    command
+}
+
+fn as_switch(arg: Arg) -> Arg {
+    arg.num_args(0..=1).default_missing_value("true")
+}
+
+/// Refuses stray words and unknown flags.
+fn check_grammar(command: &Command, words: &[String]) -> Result<()> {
+    let flags = command
+        .get_arguments()
+        .flat_map(|arg| arg.get_long().into_iter().chain(arg.get_all_aliases().unwrap_or_default()));
+    let flags: Vec<_> = flags.collect();
+    if let Some(word) = words.iter().find(|word| !word.starts_with("--") || *word == "--") {
+        bail!("unexpected word `{word}`; every word is --key=value or --key\n\n{USAGE}");
+    }
+    // A kind that falchion lacks comes with flags that it lacks. The kind is the one to name.
+    for kind in words.iter().filter_map(|word| word.strip_prefix("--operation=")) {
+        words::operation(kind).context("--operation")?;
+    }
+    for key in words.iter().filter_map(|word| word[2..].split('=').next()).filter(|key| !flags.contains(key)) {
+        match text::nearest(key, flags.iter().copied()) {
+            Some(flag) => bail!("unknown flag --{key}; did you mean --{flag}?"),
+            None => bail!("unknown flag --{key}\n\n{USAGE}"),
+        }
+    }
+    Ok(())
+}

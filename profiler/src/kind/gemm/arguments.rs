@@ -1,0 +1,61 @@
+//! The arguments of `--operation=gemm`.
+
+use crate::cli::argument::{Argument, Role, Syntax};
+use crate::kind::launch;
+
+const SIZE: Syntax = Syntax::Integer(0, u64::MAX);
+const GEMM_KINDS: &[(&str, &str)] = &[
+    ("universal", "universal"),
+    ("gemm", "universal"),
+    ("spgemm", "spgemm"),
+    ("grouped", "grouped"),
+    ("planar_complex", "planar_complex"),
+    ("planar_complex_array", "planar_complex_array"),
+];
+const RUNTIME_TYPES: &[(&str, &str)] =
+    &[("invalid", "invalid"), ("e4m3", "e4m3"), ("e5m2", "e5m2"), ("e3m2", "e3m2"), ("e2m3", "e2m3"), ("e2m1", "e2m1")];
+const RUNTIME_TYPE: Argument = Argument::new("", Syntax::Word(RUNTIME_TYPES), Role::Inert { default: "invalid" }, "");
+
+pub(super) const THEIRS: &[Argument] = &[
+    Argument::new("gemm_kind", Syntax::Word(GEMM_KINDS), Role::Kernel, "Every kernel is universal"),
+    Argument::new("m", SIZE, Role::Problem, "Rows of A and D [default: 1024]").alias(&["problem-size::m"]),
+    Argument::new("n", SIZE, Role::Problem, "Columns of B and D [default: 1024]").alias(&["problem-size::n"]),
+    Argument::new("k", SIZE, Role::Problem, "Columns of A and rows of B [default: 1024]").alias(&["problem-size::k"]),
+    Argument::new(
+        "A",
+        Syntax::Tensor,
+        Role::Problem,
+        "A's type and layout, such as bf16:row [default: each kernel's own]",
+    ),
+    Argument::new("B", Syntax::Tensor, Role::Problem, "B's type and layout"),
+    Argument::new("C", Syntax::Tensor, Role::Kernel, "C's type and layout: like D, or void"),
+    Argument::new("D", Syntax::Tensor, Role::Problem, "D's type and layout"),
+    Argument::new("alpha", Syntax::Scalar, Role::Problem, "Scales A B [default: 1]").alias(&["epilogue::alpha"]),
+    Argument::new("beta", Syntax::Scalar, Role::Problem, "Scales C [default: 0]").alias(&["epilogue::beta"]),
+    launch::SPLIT_K_MODE,
+    launch::SPLIT_K_SLICES,
+    Argument::new("batch_count", SIZE, Role::Problem, "Products in a strided batch [default: 1]")
+        .alias(&["batch-count"]),
+    launch::RASTER_ORDER,
+    Argument { name: "runtime_input_datatype_a", aliases: &["runtime-input-datatype::a"], ..RUNTIME_TYPE },
+    Argument { name: "runtime_input_datatype_b", aliases: &["runtime-input-datatype::b"], ..RUNTIME_TYPE },
+    launch::USE_PDL,
+    Argument::new("enable_sm90_mixed_dtype_shuffle_test", Syntax::Switch, Role::Inert { default: "false" }, "")
+        .alias(&["enable-sm90-mixed-dtype-shuffle-test"]),
+    launch::SWIZZLE_SIZE,
+];
+
+pub(super) const OWN: &[Argument] = &[
+    Argument::new(
+        "epilogue",
+        Syntax::Name,
+        Role::Problem,
+        "Fused steps joined by _, such as bias_relu, or a spec's own epilogue [default: none]",
+    ),
+    Argument::new(
+        "accumulation",
+        Syntax::Word(&[("full", "full"), ("fast", "fast")]),
+        Role::Problem,
+        "Only kernels with full or fast fp8 accumulation",
+    ),
+];

@@ -1,0 +1,205 @@
+//! D = epilogue(alpha A B + beta C).
+
+mod arguments;
+mod bench;
+
+use anyhow::Result;
+use falchion::{Accumulation, Choice, DataType, Dispatcher, Instance, Kind, Layout, Plan};
+use serde::Deserialize;
+
+use super::{OperationProfiler, Work, require};
+use crate::cli::argument::{Argument, Element, Tensor, Value, type_name};
+use crate::engine;
+use crate::engine::data::DataOptions;
+use crate::engine::gemm::{Case, Operand, Session};
+use crate::report::record::{Cells, Provider};
+use crate::sweep::select::Refusal;
+use crate::sweep::space::Problem;
+use crate::text::lossless;
+use crate::worker::backend::Bench;
+
+#[derive(Debug)]
+pub(super) struct Profiler;
+
+impl OperationProfiler for Profiler {
+    fn kind(&self) -> Kind {
+        Kind::Gemm
+    }
+
+    fn spellings(&self) -> &'static [&'static str] {
+        &["gemm"]
+    }
+
+    fn heading(&self) -> &'static str {
+        "Arguments of gemm, D = alpha A B + beta C"
+    }
+
+    fn arguments(&self) -> &'static [Argument] {
+        arguments::THEIRS
+    }
+
+    fn own_arguments(&self) -> &'static [Argument] {
+        arguments::OWN
+    }
+
+    fn check_name(&self, _epilogue: &Argument, name: &str, instances: &[&Instance]) -> Result<()> {
+        if !instances.iter().any(|instance| custom_epilogue(instance).is_some_and(|custom| custom == name)) {
+            unbound_case(&Problem::default(), [1; 3]).with_epilogue(name)?;
+        }
+        Ok(())
+    }
+
+    fn search_sizes(&self, problem: &Problem) -> Vec<Problem> {
+        let cube = |side| {
+            ["m", "n", "k"].into_iter().fold(problem.clone(), |cube, name| cube.with(name, Value::Integer(side)))
+        };
+        (1024..=8192).step_by(1024).map(cube).collect()
+    }
+
+    fn work(&self, problem: &Problem, instance: Option<&Instance>) -> Result<Work, Refusal> {
+        let sizes = ["m", "n", "k"].map(|name| problem.integer(name).unwrap_or(1024));
+        let mut case =
+            instance.map_or_else(|| unbound_case(problem, sizes), |instance| kernel_case(problem, instance, sizes));
+        let custom = instance.and_then(custom_epilogue);
+        let has_source = problem.tensor("C").element != Element::Void;
+        let word = |word: &str| Value::Word(word.into());
+        let filters = [
+            require(problem, "gemm_kind", &word("universal")),
+            settle(problem, "A", &mut case.a),
+            settle(problem, "B", &mut case.b),
+            if has_source { settle(problem, "C", &mut case.d) } else { Ok(()) },
+            settle(problem, "D", &mut case.d),
+            require(problem, "accumulation", &word(case.accumulation.name())),
+            custom.as_ref().map_or(Ok(()), |name| require(problem, "epilogue", &word(name))),
+        ];
+        filters
+            .into_iter()
+            .enumerate()
+            .try_for_each(|(place, passed)| passed.map_err(|flag| Refusal::Operand(place, flag)))?;
+
+        case.batch_count = problem.integer("batch_count").unwrap_or(1);
+        case.alpha = problem.scalar("alpha").unwrap_or(1.0);
+        case.beta = problem.scalar("beta").unwrap_or(0.0);
+        let epilogue = custom.as_deref().or(problem.word("epilogue")).unwrap_or("none");
+        if custom.is_none() {
+            case = case.with_epilogue(epilogue).map_err(|_| Refusal::Operand(7, format!("--epilogue={epilogue}")))?;
+        }
+        if !has_source && case.beta != 0.0 {
+            return Err(Refusal::Operand(8, format!("--C=void, which cannot go with beta = {}", case.beta)));
+        }
+        if has_source && problem.tensor("C").layout.is_some_and(|layout| layout != case.d.layout) {
+            return Err(Refusal::Operand(9, format!("--C={}, since C is laid out like D", problem.tensor("C"))));
+        }
+        let source = if has_source { Element::Of(case.d.dtype) } else { Element::Void };
+        Ok(describe(&case, source, epilogue))
+    }
+
+    fn plan(&self, work: &Work, dispatcher: &Dispatcher, choice: Choice) -> Result<Plan, falchion::Error> {
+        case(&work.case).plan(dispatcher, choice)
+    }
+
+    fn routine(&self, peer: Provider) -> &'static str {
+        if peer == Provider::Host { "cpu_gemm_crate" } else { "cublasLtMatmul" }
+    }
+
+    fn on_gpu<'a>(
+        &self,
+        work: &serde_json::Value,
+        session: &'a Session,
+        data: &DataOptions,
+    ) -> engine::Result<Box<dyn Bench + 'a>> {
+        Ok(Box::new(bench::OnGpu { session, bench: session.prepare(&case(work), data)? }))
+    }
+
+    fn on_host(&self, work: &serde_json::Value, data: &DataOptions) -> engine::Result<Box<dyn Bench>> {
+        Ok(Box::new(bench::OnHost { case: case(work), data: data.clone() }))
+    }
+}
+
+/// The case inside one of this kind's [`Work`]s.
+pub fn case(work: &serde_json::Value) -> Case {
+    Case::deserialize(work).expect("`describe` made it from a case")
+}
+
+fn custom_epilogue(instance: &Instance) -> Option<String> {
+    instance.epilogue.as_ref().map(|epilogue| epilogue.name.to_lowercase())
+}
+
+/// A kernel's own types and layouts. Asked for D's other layout, it computes Dᵀ = Bᵀ Aᵀ.
+fn kernel_case(problem: &Problem, instance: &Instance, sizes: [u64; 3]) -> Case {
+    let mut case = Case::of_instance(instance, sizes);
+    if problem.tensor("D").layout.or(problem.tensor("C").layout).is_some_and(|layout| layout != case.d.layout) {
+        std::mem::swap(&mut case.a, &mut case.b);
+        for operand in [&mut case.a, &mut case.b, &mut case.d] {
+            operand.layout = operand.layout.transposed();
+        }
+    }
+    case
+}
+
+/// The types that the flags name, with f32 and row/column/row for what they leave open.
+fn unbound_case(problem: &Problem, sizes: [u64; 3]) -> Case {
+    let named = |name| if let Element::Of(dtype) = problem.tensor(name).element { Some(dtype) } else { None };
+    let a = named("A").or(named("B")).unwrap_or(DataType::F32);
+    let natural = match a {
+        _ if a.is_integer() => DataType::S32,
+        _ if a.is_fp8() => DataType::Bf16,
+        _ => a.storage(),
+    };
+    let (b, d) = (named("B").unwrap_or(a), named("D").or(named("C")).unwrap_or(natural));
+    let mut case = Case::new(
+        sizes,
+        Operand::packed(a, Layout::Row),
+        Operand::packed(b, Layout::Column),
+        Operand::packed(d, Layout::Row),
+    );
+    case.accum = problem.word("accum").and_then(|word| word.parse().ok()).unwrap_or(case.accum);
+    case.accumulation = problem.word("accumulation").and_then(|word| word.parse().ok()).unwrap_or(Accumulation::Full);
+    case
+}
+
+/// Refuses an operand of another type than the flag's, and gives it the flag's layout for the planner to judge.
+fn settle(problem: &Problem, name: &str, operand: &mut Operand) -> Result<(), String> {
+    let tensor = problem.tensor(name);
+    operand.layout = tensor.layout.unwrap_or(operand.layout);
+    let matches = tensor.element == Element::Any || tensor.element == Element::Of(operand.dtype);
+    if matches { Ok(()) } else { Err(format!("--{name}={tensor}")) }
+}
+
+fn describe(case: &Case, source: Element, epilogue: &str) -> Work {
+    let &Case { m, n, k, batch_count, .. } = case;
+    let tensor = |element, operand: &Operand| Tensor { element, layout: Some(operand.layout) }.to_string();
+    let own = |operand: &Operand| tensor(Element::Of(operand.dtype), operand);
+    let arguments = [
+        ("gemm_kind", "universal".into()),
+        ("m", m.to_string()),
+        ("n", n.to_string()),
+        ("k", k.to_string()),
+        ("A", own(&case.a)),
+        ("B", own(&case.b)),
+        ("C", tensor(source, &case.d)),
+        ("D", own(&case.d)),
+        ("alpha", lossless(case.alpha)),
+        ("beta", lossless(case.beta)),
+        ("batch_count", batch_count.to_string()),
+        ("accum", type_name(case.accum).into()),
+        ("epilogue", epilogue.into()),
+        ("accumulation", case.accumulation.to_string()),
+    ];
+    let total = |terms: &[&[u64]]| {
+        let product = |factors: &&[u64]| factors.iter().copied().fold(batch_count, u64::saturating_mul);
+        terms.iter().map(product).fold(0, u64::saturating_add)
+    };
+    let width = |operand: &Operand| u64::from(operand.dtype.bytes());
+    // cutlass_profiler counts the output at C's width: twice if C is read, and not at all if it is void.
+    let passes = if source == Element::Void { 0 } else { 1 + u64::from(case.beta != 0.0) };
+    Work {
+        case: serde_json::to_value(case).expect("a case is plain data"),
+        summary: case.to_string(),
+        arguments: Cells(arguments.into_iter().map(|(name, value)| (name.into(), value)).collect()),
+        bytes: total(&[&[width(&case.a), m, k], &[width(&case.b), n, k], &[passes, width(&case.d), m, n]]),
+        flops: total(&[&[2, m, n, k], &[2, m, n]]),
+        moved_bytes: case.bytes() as u64,
+        math_flops: total(&[&[2, m, n, k]]),
+    }
+}

@@ -1,0 +1,62 @@
+//! The command's jobs, one to a module.
+
+mod compare;
+mod devices;
+mod enumerate;
+mod merge;
+mod profile;
+mod tour;
+
+use anyhow::{Result, ensure};
+
+use crate::cli::words::Mode;
+use crate::cli::{self, CommandLine};
+use crate::console::Console;
+use crate::worker::backend::Backend;
+
+/// Flags, in groups that jobs accept or refuse together.
+const DATA: &str = "dist seed initialization-enabled initialization-provider workspace-count llc-capacity allocations";
+const TIMING: &str = "warmup-iterations profiling-iterations profiling-duration min-iterations sleep-duration \
+    use-cuda-graphs sustained";
+const NAMES: &str = "kernels operation_names ignore-kernels kernels-file";
+
+/// What every job is given.
+pub struct Job<'a> {
+    /// What was asked for.
+    pub line: &'a CommandLine,
+    /// The machine.
+    pub backend: &'a dyn Backend,
+    /// The terminal.
+    pub console: &'a Console,
+}
+
+/// Does what the command line asks for. An error makes the exit status non-zero.
+pub fn run(job: &Job) -> Result<()> {
+    let (flags, console) = (&job.line.flags, job.console);
+    if flags.help {
+        return console.print(cli::command(&job.line.kinds()).render_help().ansi());
+    }
+    if flags.version {
+        return console.line(format_args!("falchion-profiler {}", env!("CARGO_PKG_VERSION")));
+    }
+    if let Some(shell) = flags.completions {
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut cli::command(crate::kind::ALL), "falchion-profiler", &mut script);
+        return console.print(String::from_utf8(script)?);
+    }
+    let planning = matches!(flags.mode, Mode::DryRun | Mode::Enumerate);
+    ensure!(planning || flags.device.gpu_model.is_none(), "--gpu-model plans without a GPU; add --mode=dry_run");
+    ensure!(flags.job.suite.is_some() || !flags.job.exhaustive, "--exhaustive applies to a suite; add --suite=FILE");
+    match flags.mode {
+        _ if flags.device.device_info => devices::list(job),
+        _ if !flags.job.compare.is_empty() => compare::run(job),
+        _ if !flags.job.merge.is_empty() => merge::run(job),
+        _ if flags.job.random_shapes.is_some() || flags.job.suite.is_some() => {
+            anyhow::bail!("suites are not in this build")
+        }
+        Mode::Tune => anyhow::bail!("tuning is not in this build"),
+        Mode::Enumerate => enumerate::run(job),
+        _ if job.line.words.len() <= 1 => tour::run(job),
+        Mode::Profile | Mode::DryRun | Mode::Trace => profile::run(job),
+    }
+}

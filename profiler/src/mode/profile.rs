@@ -1,0 +1,163 @@
+//! `--mode=profile`, `trace` and `dry_run`: a sweep into the reports.
+
+use std::collections::{BTreeMap, HashSet};
+
+use anyhow::{Result, bail, ensure};
+
+use super::{Job, devices};
+use crate::cli::words::Mode;
+use crate::report::json::Run;
+use crate::report::record::{Disposition, Record};
+use crate::report::{Destination, Report};
+use crate::sweep::agenda::Planner;
+use crate::sweep::{Event, Sweep};
+use crate::text::counted;
+
+/// Runs the sweep that the command line describes.
+pub fn run(job: &Job) -> Result<()> {
+    let (flags, console) = (&job.line.flags, job.console);
+    let dry = flags.mode == Mode::DryRun;
+    let mut sweep = Sweep::new(job.line, job.backend, console)?;
+    if dry {
+        sweep.device = Some(devices::planned(job)?);
+    } else if let Err(no_gpu) = attach(job, &mut sweep) {
+        // A GPU would not help a selection that is empty, so that is the thing to say.
+        return sweep.check_selection().and(Err(no_gpu));
+    }
+    let destination = destination(job, &sweep)?;
+    let resumed = resumed(job, &sweep, &destination)?;
+    let mut report = destination.open(console)?;
+    let mut tally = Tally::default();
+    for record in &resumed {
+        tally.add(record);
+        report.hold(record)?;
+    }
+    let finished = resumed.into_iter().map(|record| record.key()).collect();
+    let swept = sweep.run(&finished, console, &mut |event| observe(job, event, &mut report, &mut tally));
+    swept.and(report.finish())?;
+
+    if sweep.problem_count() == 0 {
+        console.note("this shard has no problems, as there are more shards than problems");
+        return Ok(());
+    }
+    if let Some(why) = &tally.first_empty {
+        ensure!(tally.empty_problems < sweep.problem_count() || flags.job.shard.is_some(), "nothing was run; {why}");
+        console.note(format_args!("{} had no kernel; {why}", counted(tally.empty_problems, "problem")));
+    }
+    tally.verdict()?;
+    match tally.first_skipped {
+        Some(why) if !tally.any_ran && flags.job.shard.is_none() => bail!("nothing was run; {why}"),
+        _ => Ok(()),
+    }
+}
+
+/// Gives the sweep its GPUs, if it needs any.
+pub fn attach(job: &Job, sweep: &mut Sweep) -> Result<()> {
+    if sweep.needs_gpu() {
+        sweep.gpus = devices::chosen(job)?;
+        sweep.device = Some(devices::limits(job, &sweep.gpus[0])?);
+    }
+    Ok(())
+}
+
+/// The report's files. An explicit `--verbose` prints the options that go into them.
+pub fn destination<'a>(job: &Job<'a>, sweep: &Sweep) -> Result<Destination<'a>> {
+    let mut options = sweep.settings.describe(&job.line.flags);
+    if let Some(device) = &sweep.device {
+        options.set("device", &device.name);
+        options.set("compute-capability", device.compute_capability);
+        options.set("sm-count", device.multiprocessors);
+    }
+    options.set("problems", sweep.problem_count());
+    if job.line.flags.report.verbose == Some(true) {
+        job.console.line("Options:")?;
+        options.iter().try_for_each(|(name, value)| job.console.line(format_args!("  {name}: {value}")))?;
+    }
+    let tags = sweep.tags.iter().map(|(column, _)| column.into()).collect();
+    Destination::new(
+        &job.line.flags.report,
+        &job.line.kinds(),
+        tags,
+        Run { devices: sweep.gpus.clone(), options, ..Run::new(&job.line.words) },
+    )
+}
+
+/// This sweep's rows that the files hold already. Another sweep's rows are refused, unless they were appended to.
+fn resumed(job: &Job, sweep: &Sweep, destination: &Destination) -> Result<Vec<Record>> {
+    let mut own = HashSet::new();
+    for &(kind, ref space) in &sweep.spaces {
+        let rows = destination.kept().flat_map(|(_, records)| records).filter(|record| record.kind == kind.name());
+        let indices: HashSet<_> = rows.map(|record| record.problem).collect();
+        let planner = Planner::new(sweep, kind);
+        own.extend(indices.into_iter().filter_map(|index| space.get(index)).flat_map(|problem| planner.keys(&problem)));
+    }
+    for (path, records) in destination.kept().filter(|_| !job.line.flags.report.append) {
+        if let Some(Record { problem, name, .. }) = records.iter().find(|record| !own.contains(&record.key())) {
+            bail!(
+                "cannot resume {}: its row for problem {problem} and {name} is not part of this sweep; \
+                 repeat the earlier command with --resume, or write to another file",
+                path.display()
+            );
+        }
+    }
+    let records: Vec<_> = destination.finished().filter(|record| own.contains(&record.key())).cloned().collect();
+    if job.line.flags.report.resume && !records.is_empty() {
+        job.console.note(format_args!("resuming after {}", counted(records.len(), "finished row")));
+    }
+    Ok(records)
+}
+
+fn observe(job: &Job, event: &Event, report: &mut Report, tally: &mut Tally) -> Result<()> {
+    let flags = &job.line.flags.report;
+    match event {
+        Event::Starting { name, .. } if flags.print_kernel_before_running => {
+            job.console.line(format_args!("Running kernel: {name}"))?
+        }
+        Event::Row(record) => {
+            tally.add(record);
+            report.show(record)?;
+        }
+        Event::Pick(sentence) if flags.verbose != Some(false) => job.console.line(format_args!("\n{sentence}"))?,
+        Event::Empty(why) => {
+            tally.empty_problems += 1;
+            tally.first_empty = tally.first_empty.take().or(why.clone());
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// What decides the exit status.
+#[derive(Debug, Default)]
+pub struct Tally {
+    rows: u64,
+    failures: BTreeMap<String, u64>,
+    first_failure: Option<String>,
+    any_ran: bool,
+    first_skipped: Option<String>,
+    empty_problems: u64,
+    first_empty: Option<String>,
+}
+
+impl Tally {
+    /// Counts a row.
+    pub fn add(&mut self, record: &Record) {
+        let describe = || format!("problem {}, {}: {}", record.problem, record.name, record.note);
+        self.rows += 1;
+        self.any_ran |= record.disposition.ran();
+        if record.is_failure() {
+            *self.failures.entry(record.disposition.to_string()).or_default() += 1;
+            self.first_failure.get_or_insert_with(describe);
+        } else if record.disposition == Disposition::NotSupported {
+            self.first_skipped.get_or_insert_with(describe);
+        }
+    }
+
+    /// An error if any row was a failure.
+    pub fn verdict(&self) -> Result<()> {
+        let Some(first) = &self.first_failure else { return Ok(()) };
+        let counts: Vec<_> =
+            self.failures.iter().map(|(disposition, count)| format!("{count} {disposition}")).collect();
+        bail!("of {}: {}. The first is {first}", counted(self.rows, "row"), counts.join(", "))
+    }
+}

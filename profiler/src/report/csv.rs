@@ -1,0 +1,150 @@
+//! The CSV format: `cutlass_profiler`'s columns, then falchion's own.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use serde::de::DeserializeOwned;
+use serde::de::value::{self, StrDeserializer};
+
+use super::record::{Cells, Record, Verdicts};
+use crate::cli::argument::real;
+use crate::kind::{self, OperationKind, tile};
+use crate::table::{Row, Table};
+use crate::text::general;
+
+const HEAD: [&str; 6] = ["Problem", "Provider", "OperationKind", "Operation", "Disposition", "Status"];
+const TAIL: [&str; 6] = ["Bytes", "Flops", "Flops/Byte", "Runtime", "GB/s", "GFLOPs"];
+const OWN: [&str; 10] = [
+    "Spread",
+    "Error",
+    "Speedup",
+    "MovedBytes",
+    "MathFlops",
+    "HostVerdict",
+    "DeviceVerdict",
+    "CublasVerdict",
+    "Device",
+    "Note",
+];
+
+/// The columns of `kind`'s file, after the tags.
+pub fn columns(kind: OperationKind) -> Vec<&'static str> {
+    let theirs = kind.arguments().iter().chain(tile::ARGUMENTS).map(|argument| argument.name);
+    let ours = kind.own_arguments().iter().map(|argument| argument.name);
+    HEAD.into_iter().chain(theirs).chain(TAIL).chain(ours).chain(OWN).collect()
+}
+
+/// The header line.
+pub fn header(kind: OperationKind, tags: &[String]) -> String {
+    line(tags.iter().map(|tag| as_text(tag)).chain(columns(kind).into_iter().map(String::from)))
+}
+
+/// The line of one record.
+pub fn row(kind: OperationKind, tags: &[String], record: &Record) -> String {
+    let figure = |value: Option<f64>| value.map(general).unwrap_or_default();
+    let count = |value: Option<u64>| value.map(|value| value.to_string()).unwrap_or_default();
+    let cell = |column| match column {
+        "Problem" => record.problem.to_string(),
+        "Provider" => record.provider.to_string(),
+        "OperationKind" => record.kind.clone(),
+        "Operation" => as_text(&record.name),
+        "Disposition" => record.disposition.to_string(),
+        "Status" => record.status.to_string(),
+        "Bytes" => record.bytes.to_string(),
+        "Flops" => record.flops.to_string(),
+        "Flops/Byte" => record.flops_per_byte().to_string(),
+        "Runtime" => general(record.runtime_ms.unwrap_or(0.0)),
+        "GB/s" => figure(record.gib_per_s),
+        "GFLOPs" => figure(record.gflop_per_s),
+        "Spread" => figure(record.spread),
+        "Error" => figure(record.error),
+        "Speedup" => figure(record.speedup),
+        "MovedBytes" => count(record.moved_bytes),
+        "MathFlops" => count(record.math_flops),
+        "HostVerdict" => record.verdicts.host.to_string(),
+        "DeviceVerdict" => record.verdicts.device.to_string(),
+        "CublasVerdict" => record.verdicts.cublas.to_string(),
+        "Device" => count(record.device.map(|ordinal| ordinal as u64)),
+        // Scripts split rows at commas and line ends, so the one free-text cell has neither.
+        "Note" => as_text(&record.note.replace(',', ";").replace('"', "'").replace(char::is_control, " ")),
+        argument => as_text(record.arguments.get(argument)),
+    };
+    line(tags.iter().map(|tag| as_text(record.tags.get(tag))).chain(columns(kind).into_iter().map(cell)))
+}
+
+fn line(cells: impl Iterator<Item = String>) -> String {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record(cells).expect("memory takes any record");
+    String::from_utf8(writer.into_inner().expect("memory takes any record")).expect("the cells are text")
+}
+
+fn is_formula(cell: &str) -> bool {
+    cell.starts_with(['=', '@']) || (cell.starts_with(['+', '-']) && cell.contains(['(', '|', '!']))
+}
+
+/// Marks a cell that a spreadsheet would run.
+fn as_text(cell: &str) -> String {
+    if is_formula(cell) { format!("'{cell}") } else { cell.into() }
+}
+
+fn unmarked(cell: &str) -> String {
+    cell.strip_prefix('\'').filter(|rest| is_formula(rest)).unwrap_or(cell).into()
+}
+
+/// The records in a file of falchion's or `cutlass_profiler`'s.
+pub fn parse(text: &str, path: &Path) -> Result<Vec<Record>> {
+    let table = Table::parse(text, path, &HEAD)?;
+    if let Some(missing) = HEAD.into_iter().chain(["Runtime"]).find(|column| table.column(column).is_none()) {
+        bail!("{} has no column `{missing}`; give a file that --output or --json-output wrote", path.display());
+    }
+    let read = |row: &Row| record(&table, row).with_context(|| format!("{}:{}", path.display(), row.line));
+    table.rows.iter().map(read).collect()
+}
+
+fn record(table: &Table, row: &Row) -> Result<Record> {
+    let cell = |column| table.column(column).map(|index| row.cells[index].as_str()).filter(|cell| !cell.is_empty());
+    let figure = |column| cell(column).map(real).transpose().context(column);
+    let count = |column| {
+        let parse =
+            |cell: &str| cell.parse::<u64>().with_context(|| format!("{column}: `{cell}` is not a whole number"));
+        cell(column).map(parse).transpose()
+    };
+    let kind_name = cell("OperationKind").unwrap_or_default();
+    let kind = kind::named(kind_name).with_context(|| format!("falchion has no operation kind `{kind_name}`"))?;
+    let tags = table.header.iter().zip(&row.cells).take(table.column("Problem").unwrap_or(0));
+    let arguments = kind
+        .columns()
+        .filter_map(|argument| Some((argument.name.into(), unmarked(cell(argument.name)?).to_lowercase())));
+    Ok(Record {
+        problem: count("Problem")?.unwrap_or(0),
+        provider: word(cell("Provider"))?,
+        kind: kind.name().into(),
+        name: unmarked(cell("Operation").unwrap_or_default()),
+        status: word(cell("Status"))?,
+        disposition: word(cell("Disposition"))?,
+        verdicts: Verdicts {
+            host: word(cell("HostVerdict"))?,
+            device: word(cell("DeviceVerdict"))?,
+            cublas: word(cell("CublasVerdict"))?,
+        },
+        tags: Cells(tags.map(|(name, value)| (unmarked(name), unmarked(value))).collect()),
+        arguments: Cells(arguments.collect()),
+        bytes: count("Bytes")?.unwrap_or(0),
+        flops: count("Flops")?.unwrap_or(0),
+        runtime_ms: figure("Runtime")?.filter(|&runtime| runtime > 0.0),
+        gib_per_s: figure("GB/s")?,
+        gflop_per_s: figure("GFLOPs")?,
+        spread: figure("Spread")?,
+        error: figure("Error")?,
+        speedup: figure("Speedup")?,
+        moved_bytes: count("MovedBytes")?,
+        math_flops: count("MathFlops")?,
+        device: count("Device")?.map(|ordinal| ordinal as usize),
+        note: unmarked(cell("Note").unwrap_or_default()),
+    })
+}
+
+fn word<T: DeserializeOwned + Default>(cell: Option<&str>) -> Result<T> {
+    let read = |word: &str| T::deserialize(StrDeserializer::<value::Error>::new(word));
+    Ok(cell.map(|cell| read(cell).or_else(|_| read(&cell.to_lowercase()))).transpose()?.unwrap_or_default())
+}

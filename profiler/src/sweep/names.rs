@@ -1,0 +1,104 @@
+//! Matching kernels by name: their own, or the one that CUTLASS would give them.
+
+use falchion::{Arch, DataType, Extent, Family, Instance, Layout, Schedule};
+
+/// Patterns that select exactly the kernels whose names begin with them.
+const FAMILIES: [&str; 5] = ["sgemm", "dgemm", "hgemm", "igemm", "wmma_gemm"];
+
+/// Everything that a kernel answers to.
+#[derive(Clone, Debug)]
+pub struct Names {
+    /// Its name in the manifest.
+    pub own: String,
+    /// Its CUTLASS-style name, then the names of the other CUTLASS kernels whose job it does.
+    pub cutlass: Vec<String>,
+}
+
+impl Names {
+    /// The shape of the instruction is known only for a kernel that was built.
+    pub fn new(instance: &Instance, instruction: Option<Extent>) -> Self {
+        let cutlass = match instance.family {
+            Family::Wgmma => since_sm90(instance),
+            _ => vec![before_sm90(instance, instruction)],
+        };
+        Self { own: instance.to_string(), cutlass }
+    }
+
+    /// Whether `pattern` selects the kernel.
+    pub fn matches(&self, pattern: &str) -> bool {
+        if FAMILIES.contains(&pattern) {
+            return self.own.strip_prefix(pattern).is_some_and(|rest| rest.starts_with('_'));
+        }
+        // Only a pattern that is written for CUTLASS sees the further names, or `void` would match them all.
+        let visible = if pattern.contains("cutlass") { self.cutlass.len() } else { 1 };
+        holds(&self.own, pattern) || self.cutlass[..visible].iter().any(|name| holds(name, pattern))
+    }
+
+    /// Each name.
+    pub fn all(&self) -> impl Iterator<Item = &str> {
+        [&self.own].into_iter().chain(&self.cutlass).map(String::as_str)
+    }
+}
+
+/// Whether the pieces between the pattern's stars occur in `name`, in order and without overlap.
+/// As in `cutlass_profiler`, the pieces after one that ends the name count as found.
+pub fn holds(name: &str, pattern: &str) -> bool {
+    let after = |rest: &'_ str, piece: &str| {
+        if rest.is_empty() { Some(0) } else { rest.find(piece).map(|at| at + piece.len()) }
+    };
+    pattern.split('*').try_fold(name, |rest, piece| Some(&rest[after(rest, piece)?..])).is_some()
+}
+
+fn letter(layout: Layout) -> char {
+    if layout == Layout::Row { 't' } else { 'n' }
+}
+
+fn alignment(instance: &Instance) -> u32 {
+    if instance.family == Family::Simt || instance.types.a == DataType::F64 { 1 } else { 16 / instance.types.a.bytes() }
+}
+
+fn before_sm90(instance: &Instance, instruction: Option<Extent>) -> String {
+    let Instance { types, layouts, tile, stages, .. } = instance;
+    let (class, shape) = match (instance.family, instruction) {
+        (Family::Simt, _) => ("simt", None),
+        (Family::Wmma, shape) => ("wmma_tensorop", shape.or(Some(Extent::new(16, 16, 16)))),
+        (_, shape) => ("tensorop", shape.or(Some(Extent::new(16, 8, 32 / types.a.bytes())))),
+    };
+    let shape = shape.map(|Extent { m, n, k }| format!("{m}{n}{k}")).unwrap_or_default();
+    let core = match types.accum {
+        DataType::F16 => 'h',
+        DataType::F64 => 'd',
+        DataType::S32 => 'i',
+        _ => 's',
+    };
+    let output = if types.d == types.accum { String::new() } else { format!("{}_", types.d) };
+    let input = if types.a == types.accum { String::new() } else { format!("_{}", types.a) };
+    let (a, b, align) = (letter(layouts.a), letter(layouts.b), alignment(instance));
+    format!(
+        "cutlass_{class}_{output}{core}{shape}gemm{input}_{}x{}_{}x{stages}_{a}{b}_align{align}",
+        tile.m, tile.n, tile.k
+    )
+}
+
+fn since_sm90(instance: &Instance) -> Vec<String> {
+    let Instance { types, layouts, tile, cluster, .. } = instance;
+    let capability = Arch::compute_capability(instance.arch);
+    let schedule = if instance.schedule == Schedule::Pingpong { "pingpong" } else { "cooperative" };
+    let fast = if instance.accumulation == falchion::Accumulation::Fast { "_fp8_fastaccum" } else { "" };
+    let (a, b, align) = (letter(layouts.a), letter(layouts.b), alignment(instance));
+    // Swapping the operands turns tn and nt into themselves, with D's other layout.
+    let outputs = [layouts.d, layouts.d.transposed()].map(letter);
+    let mut names = Vec::new();
+    for d in &outputs[..if a == b { 1 } else { 2 }] {
+        for (source, stages) in
+            [types.d.name(), "void"].into_iter().flat_map(|source| [(source, instance.stages), (source, 0)])
+        {
+            names.push(format!(
+                "cutlass3x_sm{capability}_tensorop_gemm_{}_{}_{}_{source}_{}_{tile}_{cluster}_{stages}_{a}{b}{d}_align{align}\
+                 _warpspecialized_{schedule}{fast}_epi_tma",
+                types.a, types.b, types.accum, types.d
+            ));
+        }
+    }
+    names
+}

@@ -1,0 +1,181 @@
+//! Which kernels a problem selects, and why it selects none.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use falchion::{Extent, Instance, Kernel};
+
+use super::names::Names;
+use super::space::Problem;
+use crate::cli::argument::Value;
+use crate::cli::flags::SelectFlags;
+use crate::kind::{OperationKind, Work, tile};
+use crate::table::read_text;
+use crate::text;
+use crate::worker::backend::Catalog;
+
+/// Why a kernel does not run a problem. A later variant, or a later place within one, got further.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Refusal {
+    /// It is of another operation kind.
+    Kind,
+    /// No pattern matches its name.
+    Name,
+    /// `--ignore-kernels` matches its name.
+    Ignored,
+    /// A test list names another kernel.
+    NotListed,
+    /// The tile filter at this place, spelt as a flag, leaves it out.
+    Tile(usize, String),
+    /// The kind's filter at this place, spelt as a flag, leaves it out.
+    Operand(usize, String),
+    /// It was selected, but the device or the planner cannot do it, for this reason.
+    Unable(String),
+}
+
+/// A kernel that was built or could be.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    /// Its parameters.
+    pub instance: &'static Instance,
+    /// What it answers to.
+    pub names: Names,
+    /// Its tile arguments.
+    pub cells: Vec<(&'static str, Value)>,
+    /// What the name filters make of it.
+    by_name: Result<(), Refusal>,
+}
+
+impl Entry {
+    /// The work that it does for `problem`, if every filter lets it through.
+    pub fn work(&self, kind: OperationKind, problem: &Problem) -> Result<Work, Refusal> {
+        if self.instance.kind != kind.kind() {
+            return Err(Refusal::Kind);
+        }
+        self.by_name.clone()?;
+        if problem.kernel.as_ref().is_some_and(|listed| self.names.all().all(|name| !name.eq_ignore_ascii_case(listed)))
+        {
+            return Err(Refusal::NotListed);
+        }
+        tile::filter(problem, &self.cells)?;
+        kind.work(problem, Some(self.instance))
+    }
+}
+
+/// The kernels in manifest order, with the name filters applied.
+#[derive(Debug)]
+pub struct Selection {
+    /// Those that can run.
+    pub built: Vec<(&'static Kernel, Entry)>,
+    /// Those that a cargo feature would add.
+    offered: Vec<(&'static str, Entry)>,
+    /// The name filters as flags.
+    included: String,
+    ignored: String,
+}
+
+impl Selection {
+    /// Applies the name filters to `catalog`.
+    pub fn new(flags: &SelectFlags, catalog: &Catalog) -> Result<Self> {
+        let (flag, typed) = match &flags.operation_names[..] {
+            [] => ("kernels", &flags.kernels),
+            _ => ("operation_names", &flags.operation_names),
+        };
+        let clean = |patterns: &[String]| -> Vec<String> {
+            patterns.iter().map(|pattern| pattern.trim().to_owned()).filter(|pattern| !pattern.is_empty()).collect()
+        };
+        let (typed, ignored) = (clean(typed), clean(&flags.ignore_kernels));
+        let listed = flags.kernels_file.as_deref().map(read_patterns).transpose()?.unwrap_or_default();
+        let entry = |instance: &'static Instance, instruction: Option<Extent>| {
+            let names = Names::new(instance, instruction);
+            let lower = Names { own: names.own.to_lowercase(), ..names.clone() };
+            let included = typed.iter().any(|pattern| names.matches(pattern))
+                || listed.iter().any(|pattern| lower.matches(pattern));
+            let by_name = match included || (typed.is_empty() && listed.is_empty()) {
+                false => Err(Refusal::Name),
+                true if ignored.iter().any(|pattern| names.matches(pattern)) => Err(Refusal::Ignored),
+                true => Ok(()),
+            };
+            Entry { instance, names, cells: tile::describe(instance, instruction), by_name }
+        };
+        let typed_flag = (!typed.is_empty()).then(|| format!("--{flag}={}", typed.join(",")));
+        let file_flag = flags.kernels_file.as_ref().map(|path| format!("--kernels-file={}", path.display()));
+        Ok(Self {
+            built: catalog
+                .built
+                .iter()
+                .map(|&kernel| (kernel, entry(kernel.instance(), Some(kernel.instruction()))))
+                .collect(),
+            offered: catalog.offered.iter().map(|&(feature, instance)| (feature, entry(instance, None))).collect(),
+            included: typed_flag.into_iter().chain(file_flag).collect::<Vec<_>>().join(" "),
+            ignored: format!("--ignore-kernels={}", ignored.join(",")),
+        })
+    }
+
+    fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.built.iter().map(|(_, entry)| entry).chain(self.offered.iter().map(|(_, entry)| entry))
+    }
+
+    /// Every instance that was built or could be.
+    pub fn instances(&self) -> Vec<&'static Instance> {
+        self.entries().map(|entry| entry.instance).collect()
+    }
+
+    /// Checks that some kernel answers to all of `name`, in any letter case.
+    pub fn exact_name(&self, name: &str) -> Result<String> {
+        ensure!(!name.is_empty(), "the first cell is empty; give a kernel's name");
+        let all = || self.entries().flat_map(|entry| entry.names.all());
+        if let Some(found) = all().find(|known| known.eq_ignore_ascii_case(name)) {
+            return Ok(found.into());
+        }
+        match text::nearest(name, all()) {
+            Some(near) => bail!("no kernel is named `{name}`; did you mean `{near}`?"),
+            None => bail!("no kernel is named `{name}`; give a whole name from --mode=enumerate"),
+        }
+    }
+
+    /// Says which filter left nothing for `problem`, and how to get a kernel that passes.
+    ///
+    /// `furthest` is the greatest of the built kernels' refusals.
+    pub fn explain(
+        &self,
+        kind: OperationKind,
+        problem: &Problem,
+        furthest: &Refusal,
+        capability: Option<u32>,
+    ) -> String {
+        let cause = match furthest {
+            Refusal::Kind => format!("this build has no {} kernels", kind.name()),
+            Refusal::Name => format!("no kernel's name matches {}", self.included),
+            Refusal::Ignored => format!("no kernel is left after {}", self.ignored),
+            Refusal::NotListed => {
+                format!("no selected kernel is named `{}`", problem.kernel.as_deref().unwrap_or_default())
+            }
+            Refusal::Tile(_, flag) | Refusal::Operand(_, flag) => format!("no kernel is left after {flag}"),
+            Refusal::Unable(reason) => format!("none of the selected kernels can run it: {reason}"),
+        };
+        let runs = |entry: &Entry| capability.is_none_or(|capability| entry.instance.arch.runs_on(capability));
+        let useful = self.offered.iter().filter(|(_, entry)| runs(entry) && entry.work(kind, problem).is_ok());
+        let features: Vec<_> = useful.map(|(feature, _)| *feature).collect::<BTreeSet<_>>().into_iter().collect();
+        let advice = match (&features[..], furthest) {
+            ([], Refusal::Unable(_)) => "--report-not-run gives each kernel's reason".into(),
+            ([], _) => "No cargo feature adds one: see --mode=enumerate, or compile your own with --spec".into(),
+            ([first, ..], _) => format!(
+                "Enable the cargo feature `{}`: cargo run --release --features {first}",
+                features.join("` or `")
+            ),
+        };
+        format!("{cause}. {advice}")
+    }
+}
+
+/// One pattern a line, in lower case.
+fn read_patterns(path: &Path) -> Result<Vec<String>> {
+    let text = read_text(path).context("--kernels-file")?.to_lowercase();
+    // A spreadsheet pads and quotes cells, and no name holds any of these.
+    let patterns = text.split(['\n', ',', ';']).map(|line| line.trim().trim_matches('"').trim());
+    let patterns: Vec<_> = patterns.filter(|pattern| !pattern.is_empty()).map(String::from).collect();
+    ensure!(!patterns.is_empty(), "--kernels-file: {} is blank; give one pattern a line", path.display());
+    Ok(patterns)
+}

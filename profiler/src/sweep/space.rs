@@ -1,0 +1,201 @@
+//! The problems of a sweep, numbered from 1. Any of them can be made without those before it.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::select::Selection;
+use crate::cli::CommandLine;
+use crate::cli::argument::{Argument, Role, Syntax, Tensor, Value};
+use crate::cli::range::Values;
+use crate::cli::words::Shard;
+use crate::console::Console;
+use crate::kind::OperationKind;
+use crate::table::Table;
+use crate::text;
+
+const MAX_PROBLEMS: u64 = 10_000_000;
+
+/// One value for each argument that was given.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Problem {
+    /// Its place in the sweep.
+    pub index: u64,
+    /// The exact name of the kernel that a test list asks for.
+    pub kernel: Option<String>,
+    values: Vec<(&'static str, Value)>,
+}
+
+impl Problem {
+    /// The same with the argument `name` set.
+    pub fn with(mut self, name: &'static str, value: Value) -> Self {
+        self.values.retain(|(other, _)| *other != name);
+        self.values.push((name, value));
+        self
+    }
+
+    /// The value of `name`, if it was given.
+    pub fn get(&self, name: &str) -> Option<&Value> {
+        self.values.iter().find(|(other, _)| *other == name).map(|(_, value)| value)
+    }
+
+    /// The whole number `name`, if it was given.
+    pub fn integer(&self, name: &str) -> Option<u64> {
+        if let Some(&Value::Integer(number)) = self.get(name) { Some(number) } else { None }
+    }
+
+    /// The real number `name`, if it was given.
+    pub fn scalar(&self, name: &str) -> Option<f64> {
+        if let Some(&Value::Scalar(number)) = self.get(name) { Some(number) } else { None }
+    }
+
+    /// The word `name`, if it was given.
+    pub fn word(&self, name: &str) -> Option<&str> {
+        if let Some(Value::Word(word)) = self.get(name) { Some(word) } else { None }
+    }
+
+    /// The tensor `name`, which matches anything if it was not given.
+    pub fn tensor(&self, name: &str) -> Tensor {
+        if let Some(&Value::Tensor(tensor)) = self.get(name) { tensor } else { Tensor::default() }
+    }
+}
+
+/// One kind's problems.
+#[derive(Clone, Debug)]
+pub enum Space {
+    /// Every combination. The earlier argument varies faster.
+    Product(Vec<(&'static Argument, Values)>),
+    /// The rows of a test list.
+    List(Vec<Problem>),
+}
+
+impl Space {
+    /// The problems that the command line gives for `kind`.
+    pub fn new(line: &CommandLine, kind: OperationKind, selection: &Selection, console: &Console) -> Result<Self> {
+        let typed = kind.columns().map(|argument| Ok(line.values(argument)?.map(|values| (argument, values))));
+        let axes = typed.filter_map(Result::transpose).collect::<Result<Vec<_>>>()?;
+        match (&line.flags.select.testlist_file, &line.flags.select.kernels_file) {
+            (Some(path), None) => {
+                if let Some((argument, _)) = axes.first() {
+                    console.note(format_args!("--{} does nothing: --testlist-file replaces the sweep", argument.name));
+                }
+                return read_test_list(path, kind, selection, console).map(Self::List);
+            }
+            (Some(_), Some(_)) => console.note("--testlist-file does nothing beside --kernels-file"),
+            _ => {}
+        }
+        let count = axes.iter().map(|(_, values)| values.count()).fold(1, u64::saturating_mul);
+        if count > MAX_PROBLEMS {
+            let lengths = axes.iter().filter(|(_, values)| values.count() > 1);
+            let lengths: Vec<_> =
+                lengths.map(|(argument, values)| format!("{} of --{}", values.count(), argument.name)).collect();
+            bail!(
+                "the sweep has more than 10 million problems ({}); use fewer values or larger steps",
+                lengths.join(" x ")
+            );
+        }
+        for (argument, values) in &axes {
+            match (argument.role, argument.syntax) {
+                (Role::Inert { default }, _) if values.iter().any(|value| value.to_string() != default) => {
+                    console.note(format_args!("--{} does nothing: no kernel of falchion's reads it", argument.name));
+                }
+                (_, Syntax::Name) => values.iter().try_for_each(|name| check_name(kind, argument, &name, selection))?,
+                _ => {}
+            }
+        }
+        Ok(Self::Product(axes))
+    }
+
+    /// The number of problems.
+    pub fn count(&self) -> u64 {
+        match self {
+            Self::Product(axes) => axes.iter().map(|(_, values)| values.count()).product(),
+            Self::List(problems) => problems.len() as u64,
+        }
+    }
+
+    /// The problem numbered `index`, if there is one.
+    pub fn get(&self, index: u64) -> Option<Problem> {
+        let mut rest = index.checked_sub(1).filter(|&rest| rest < self.count())?;
+        let axes = match self {
+            Self::List(problems) => return Some(problems[rest as usize].clone()),
+            Self::Product(axes) => axes,
+        };
+        let values = axes.iter().map(|(argument, values)| {
+            let digit = rest % values.count();
+            rest /= values.count();
+            (argument.name, values.get(digit))
+        });
+        Some(Problem { index, kernel: None, values: values.collect() })
+    }
+
+    /// The numbers of the problems in `shard`.
+    pub fn indices(&self, shard: Shard) -> impl ExactSizeIterator<Item = u64> + use<> {
+        let count = (self.count() + shard.count - shard.first) / shard.count;
+        (0..count as usize).map(move |step| shard.first + step as u64 * shard.count)
+    }
+
+    /// Enough of the problems to tell which kernels any of them selects.
+    pub fn without_sizes(&self) -> Self {
+        let selects = |argument: &Argument| {
+            argument.role == Role::Kernel || !matches!(argument.syntax, Syntax::Integer(..) | Syntax::Scalar)
+        };
+        match self {
+            Self::Product(axes) => {
+                let first = |(argument, values): &(&'static Argument, Values)| {
+                    (*argument, if selects(argument) { values.clone() } else { values.first() })
+                };
+                Self::Product(axes.iter().map(first).collect())
+            }
+            Self::List(_) => self.clone(),
+        }
+    }
+}
+
+fn check_name(kind: OperationKind, argument: &Argument, name: &Value, selection: &Selection) -> Result<()> {
+    kind.check_name(argument, &name.to_string(), &selection.instances()).with_context(|| format!("--{}", argument.name))
+}
+
+fn read_test_list(path: &Path, kind: OperationKind, selection: &Selection, console: &Console) -> Result<Vec<Problem>> {
+    let spellings: Vec<_> = kind.columns().flat_map(Argument::spellings).collect();
+    let known: Vec<_> = ["operation_name", "m", "n", "k", "kernel", "kernel_name", "name", "operation"]
+        .into_iter()
+        .chain(spellings.iter().copied())
+        .collect();
+    let table = Table::read(path, &known[..])?;
+    let file = path.display();
+    let is_argument = |name: &str| spellings.iter().any(|spelling| spelling.eq_ignore_ascii_case(name));
+    ensure!(
+        !is_argument(&table.header[0]),
+        "{file}: the first column is `{}`, but it must name the kernel",
+        table.header[0]
+    );
+    ensure!(!table.rows.is_empty(), "{file} has a header and no rows");
+    for name in table.header[1..].iter().filter(|name| !is_argument(name)) {
+        match text::nearest(name, spellings.iter().copied())
+            .filter(|near| strsim::damerau_levenshtein(&name.to_lowercase(), near) <= 2)
+        {
+            Some(near) => bail!("{file}: unknown column `{name}`; did you mean `{near}`?"),
+            None => console.note(format_args!("{file}: the column `{name}` does nothing, as it names no argument")),
+        }
+    }
+    let columns = kind
+        .columns()
+        .filter_map(|argument| Some((argument, argument.spellings().find_map(|name| table.column(name))?)));
+    let columns: Vec<_> = columns.collect();
+    let read = |(index, cells): (u64, &[String])| {
+        let mut problem = Problem { index, kernel: Some(selection.exact_name(&cells[0])?), values: Vec::new() };
+        for &(argument, column) in columns.iter().filter(|&&(_, column)| !cells[column].is_empty()) {
+            let value = argument.syntax.parse(&cells[column]).with_context(|| format!("column `{}`", argument.name))?;
+            if matches!(argument.syntax, Syntax::Name) {
+                check_name(kind, argument, &value, selection)?;
+            }
+            problem.values.push((argument.name, value));
+        }
+        Result::<_>::Ok(problem)
+    };
+    (1..)
+        .zip(&table.rows)
+        .map(|(index, row)| read((index, &row.cells)).with_context(|| format!("{file}:{}", row.line)))
+        .collect()
+}
