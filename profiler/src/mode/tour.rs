@@ -16,7 +16,11 @@ use crate::text::counted;
 
 /// Large enough to fill a GPU, in the layouts that every family reads directly.
 const ON_GPU: &str = "--m=4096 --n=4096 --k=4096 --A=*:row --B=*:column --D=*:row";
-const ON_HOST: &str = "--m=1024 --n=1024 --k=1024 --providers=host";
+/// An unoptimised build multiplies some hundred times more slowly on the CPU.
+const ON_HOST: &str = match cfg!(debug_assertions) {
+    true => "--m=128 --n=128 --k=128 --providers=host",
+    false => "--m=1024 --n=1024 --k=1024 --providers=host",
+};
 const SHOWN_PER_FAMILY: usize = 3;
 
 /// Shows what this build can do on this machine.
