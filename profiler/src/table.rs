@@ -62,6 +62,7 @@ pub struct Table {
     pub header: Vec<String>,
     /// The rows in file order.
     pub rows: Vec<Row>,
+    header_line: u64,
 }
 
 impl Table {
@@ -69,10 +70,16 @@ impl Table {
     ///
     /// The header is the first row that holds the most of the `known` names, and at least one.
     pub fn read(path: &Path, known: &[&str]) -> Result<Self, TableError> {
-        Self::parse(&read_text(path)?, path, known)
+        let table = Self::parse(&read_text(path)?, path, known)?;
+        let repeats = |(index, name): &(usize, &String)| !name.is_empty() && table.column(name) != Some(*index);
+        if let Some((_, name)) = table.header.iter().enumerate().find(repeats) {
+            let reason = format!("two columns are named `{name}`; keep one");
+            return Err(TableError::Malformed { path: path.into(), line: table.header_line, reason });
+        }
+        Ok(table)
     }
 
-    /// Like [`Table::read`], for text that came from `path`.
+    /// Like [`Table::read`], for text that came from `path`, and whose columns may share a name.
     pub fn parse(text: &str, path: &Path, known: &[&str]) -> Result<Self, TableError> {
         let malformed = |line, reason| TableError::Malformed { path: path.into(), line, reason };
         let Some((delimiter, titles)) = find_header(text, known) else {
@@ -83,11 +90,6 @@ impl Table {
         let Row { line, cells: mut header } = rows.next().expect("the header was found in these rows");
         while header.last().is_some_and(String::is_empty) {
             header.pop();
-        }
-        for (index, name) in header.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
-            if header[..index].iter().any(|earlier| earlier.eq_ignore_ascii_case(name)) {
-                return Err(malformed(line, format!("two columns are named `{name}`; keep one")));
-            }
         }
         let fit = |mut row: Row| {
             while row.cells.len() > header.len() && row.cells.last().is_some_and(String::is_empty) {
@@ -101,7 +103,7 @@ impl Table {
             Err(malformed(row.line, format!("this row has {cells} cells but the header has {columns}; {advice}")))
         };
         let rows = rows.map(fit).filter(|row| !row.as_ref().is_ok_and(|row| row.cells == header));
-        Ok(Self { rows: rows.collect::<Result<_, _>>()?, header })
+        Ok(Self { rows: rows.collect::<Result<_, _>>()?, header, header_line: line })
     }
 
     /// The index of the column `name`, in any letter case.

@@ -102,8 +102,13 @@ pub fn parse(text: &str, path: &Path) -> Result<Vec<Record>> {
 }
 
 fn record(table: &Table, row: &Row) -> Result<Record> {
-    let cell = |column| table.column(column).map(|index| row.cells[index].as_str()).filter(|cell| !cell.is_empty());
-    let figure = |column| cell(column).map(real).transpose().context(column);
+    let tag_count = table.header.iter().rposition(|name| name.eq_ignore_ascii_case("Problem")).unwrap_or(0);
+    let named = || table.header.iter().zip(&row.cells);
+    let cell = |column: &str| {
+        let found = named().skip(tag_count).find(|(name, _)| name.eq_ignore_ascii_case(column));
+        found.map(|(_, cell)| cell.as_str()).filter(|cell| !cell.is_empty())
+    };
+    let figure = |column: &'static str| cell(column).map(real).transpose().context(column);
     let count = |column| {
         let parse =
             |cell: &str| cell.parse::<u64>().with_context(|| format!("{column}: `{cell}` is not a whole number"));
@@ -111,7 +116,7 @@ fn record(table: &Table, row: &Row) -> Result<Record> {
     };
     let kind_name = cell("OperationKind").unwrap_or_default();
     let kind = kind::named(kind_name).with_context(|| format!("falchion has no operation kind `{kind_name}`"))?;
-    let tags = table.header.iter().zip(&row.cells).take(table.column("Problem").unwrap_or(0));
+    let tags = named().take(tag_count);
     let arguments = kind
         .columns()
         .filter_map(|argument| Some((argument.name.into(), unmarked(cell(argument.name)?).to_lowercase())));

@@ -58,7 +58,7 @@ impl<'a> Destination<'a> {
         for &kind in kinds {
             let mut columns = csv::columns(kind);
             for tag in &tags {
-                let taken = columns.iter().any(|column| column.eq_ignore_ascii_case(tag));
+                let taken = columns.contains(&tag.as_str());
                 ensure!(!taken, "--tags: there is already a column `{tag}`; choose another name");
                 columns.push(tag);
             }

@@ -174,7 +174,8 @@ struct Spoilt(Box<dyn Bench>);
 
 impl Bench for Spoilt {
     fn launch(&self, entrant: &Entrant, options: Option<&VerifyOptions>) -> Result<Option<Verification>> {
-        let spoil = setting("SPOIL").map(|name| serde_json::from_value(name.into()).expect("it names a kind of damage"));
+        let spoil =
+            setting("SPOIL").map(|name| serde_json::from_value(name.into()).expect("it names a kind of damage"));
         self.0.launch(entrant, options.map(|options| VerifyOptions { spoil, ..options.clone() }).as_ref())
     }
 
