@@ -1,6 +1,10 @@
 //! What each family of kernels accepts, what its instances need, and which parts they are made of.
 
+mod mma;
+mod pointer;
+mod simt;
 mod wgmma;
+mod wmma;
 
 use falchion_core::{
     Accumulation, Arch, ArchLimits, CustomEpilogue, DataType, Extent, Family, Instance, Kind, Layouts, Resources,
@@ -68,8 +72,18 @@ trait Design {
     fn parts(&self, instance: &Instance) -> Vec<Part>;
 }
 
-fn design(_family: Family) -> &'static dyn Design {
-    &wgmma::Wgmma
+fn design(family: Family) -> &'static dyn Design {
+    match family {
+        Family::Mma => &mma::Mma,
+        Family::Wmma => &wmma::Wmma,
+        Family::Simt => &simt::Simt,
+        _ => &wgmma::Wgmma,
+    }
+}
+
+/// The registers a thread may have when `warps` warps share a multiprocessor's four register files.
+fn registers_among(warps: u32) -> u32 {
+    (512 / warps.div_ceil(4) / 8 * 8).min(255)
 }
 
 fn default_family(draft: &Draft) -> Family {

@@ -102,6 +102,14 @@ pub fn element_wise(instance: &Instance, chunk_fragments: u32) -> [Part; 5] {
     ]
 }
 
+/// The `Store` in which each lane reads C and writes D itself.
+pub fn direct_store(instance: &Instance) -> Part {
+    let bytes = instance.types.d.bytes();
+    let (word, constraint) = if bytes == 8 { ("u64", "l") } else { ("u32", "r") };
+    let values = json!({ "bits": format!("u{}", 8 * bytes), "word": word, "constraint": constraint });
+    Part::new("epilogue/direct.cuh.tera", values)
+}
+
 /// The sums that one warp holds.
 #[derive(Clone, Copy, Debug)]
 pub struct WarpTile {

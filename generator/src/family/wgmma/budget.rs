@@ -4,6 +4,7 @@ use falchion_core::tma::{OperandBoxes, Staging};
 use falchion_core::{Accumulation, ArchLimits, DataType, Instance, Schedule};
 
 use super::BLOCK_ROWS;
+use crate::family::registers_among;
 
 /// Registers that a consumer needs beside its sums and one chunk of the epilogue, from ptxas's logs.
 const CONSUMER_OVERHEAD: u32 = 40;
@@ -32,11 +33,6 @@ pub struct Roles {
     pub block_registers: u32,
     /// Registers that a consumer thread needs.
     pub need: u32,
-}
-
-/// The registers a thread may have when `warps` warps share a multiprocessor's four register files.
-fn registers_among(warps: u32) -> u32 {
-    (512 / warps.div_ceil(4) / 8 * 8).min(255)
 }
 
 impl Roles {

@@ -1,0 +1,116 @@
+//! `mma.sync` on the tensor cores: Ampere's instructions, and f64 on Hopper.
+
+use falchion_core::{Arch, DataType, Extent, Instance, Layout};
+use serde_json::json;
+
+use super::pointer::{Arrangement, Multiply, Operand, multiply_instruction, warp_tile};
+use super::{Refusal, require};
+use crate::render::{Part, parts};
+
+pub struct Mma;
+
+/// The depth of a slice, and the registers along k that hold it.
+fn slice(instance: &Instance) -> (u32, u32) {
+    let warp = warp_tile(instance);
+    match instance.types.a {
+        // The deeper form passes the sums through the tensor cores half as often, but doubles the slices' registers.
+        DataType::F64 if instance.arch == Arch::Sm90a && warp.m + warp.n <= 64 && warp.k.is_multiple_of(16) => (8, 2),
+        DataType::F64 => (4, 1),
+        other => (32 / other.bytes(), 2),
+    }
+}
+
+/// ldmatrix moves 16-byte rows, and can transpose 16-bit elements only.
+fn by_matrices(operand: Operand) -> bool {
+    operand.dtype.bytes() == 2 || operand.k_major && operand.dtype != DataType::F64
+}
+
+impl Multiply for Mma {
+    const WARP_GRAIN: (u32, u32) = (16, 16);
+    const SCRATCH_ROWS: Option<u32> = None;
+
+    fn check(&Instance { types, layouts, .. }: &Instance) -> Result<(), Refusal> {
+        let a = types.a;
+        require!(
+            a != DataType::F32,
+            "mma types",
+            "types",
+            "mma has no f32 form; use `family: simt` for true f32, or a: tf32 for a 10-bit mantissa"
+        );
+        require!(!a.is_fp8(), "mma types", "types", "mma has no {a} form; use `arch: sm_90a` and `family: wgmma`");
+        require!(
+            a.bytes() > 1 || (layouts.a, layouts.b) == (Layout::Row, Layout::Column),
+            "mma layouts",
+            "layouts",
+            "mma reads {a} only with k contiguous; use a: row and b: column, which serves the other layouts too, by \
+             transposing them first"
+        );
+        Ok(())
+    }
+
+    fn instruction(instance: &Instance) -> Extent {
+        let rows = if (instance.types.a, instance.arch) == (DataType::F64, Arch::Sm80) { 8 } else { 16 };
+        Extent::new(rows, 8, slice(instance).0)
+    }
+
+    /// ldmatrix reads 16 bytes from each of 8 lines at once, and plain loads 32 from each of 4.
+    fn arrangement(operand: Operand) -> Arrangement {
+        Arrangement::Swizzled(if by_matrices(operand) { 16 } else { 32 })
+    }
+
+    fn slice_registers(instance: &Instance) -> u32 {
+        let warp = warp_tile(instance);
+        (warp.m + warp.n) * slice(instance).0 * instance.types.a.bytes() / 128
+    }
+
+    fn parts(instance: &Instance) -> Vec<Part> {
+        let [a, b] = Operand::both(instance);
+        let (rounds, packed) = (a.dtype == DataType::Tf32, instance.types.accum == DataType::F16);
+        vec![
+            instruction(instance),
+            reader(a, "i % 2", "i / 2"),
+            reader(b, "i / SLICE_PARTS", "i % SLICE_PARTS"),
+            Part::new("mainloop/mma.cuh.tera", json!({ "rounds": rounds, "packed": packed })),
+        ]
+    }
+}
+
+fn instruction(instance: &Instance) -> Part {
+    let (types, shape, slice_parts) = (instance.types, Mma::instruction(instance), slice(instance).1);
+    let (operand_type, operand) = parts::register(types.a);
+    let (register_type, register) = parts::register(types.accum);
+    let registers = types.accum.bytes().min(4);
+    let name =
+        format!("m{}n8k{}.row.col.{accum}.{}.{}.{accum}", shape.m, shape.k, types.a, types.b, accum = types.accum);
+    // An instruction of 8 rows takes each half of the fragment in turn.
+    let count = 16 / shape.m;
+    let instructions = (0..count).map(|i| {
+        let share = |all: u32| i * all / count..(i + 1) * all / count;
+        let d = ("d", share(registers), register);
+        multiply_instruction(&name, [d, ("a", share(2 * slice_parts), operand), ("b", 0..slice_parts, operand)])
+    });
+    let values = json!({
+        "operand_type": operand_type,
+        "register_type": register_type,
+        "slice_parts": slice_parts,
+        "registers": registers,
+        "instructions": instructions.collect::<Vec<_>>(),
+        "rounds": types.a == DataType::Tf32,
+    });
+    Part::new("ptx/mma.cuh.tera", values)
+}
+
+/// `half` and `part` say which 8 rows or columns, and which part of the slice's depth, register `i` holds.
+fn reader(operand: Operand, half: &str, part: &str) -> Part {
+    let values = json!({
+        "operand": operand.name,
+        "field": operand.name.to_lowercase(),
+        "side": operand.side,
+        "k_major": operand.k_major,
+        "by_matrices": by_matrices(operand),
+        "transpose": if operand.k_major { "" } else { ".trans" },
+        "half": half,
+        "part": part,
+    });
+    Part::new("mainloop/mma_operand.cuh.tera", values)
+}

@@ -1,0 +1,77 @@
+//! How an instance spends its registers and its shared memory.
+
+use falchion_core::{ArchLimits, Instance};
+
+use super::{Multiply, Operand, warp_tile};
+use crate::family::registers_among;
+use crate::render::parts;
+
+/// Registers that a thread needs beside its sums, slices and pointers while it multiplies, from ptxas's logs.
+const MAINLOOP_OVERHEAD: u32 = 20;
+/// Registers that it needs beside its sums, pointers and two copies of a chunk in the epilogue.
+const EPILOGUE_OVERHEAD: u32 = 36;
+/// More blocks than this on a multiprocessor hide no more latency.
+const MAX_RESIDENT_BLOCKS: u32 = 4;
+/// From one row of a warp's scratch to the next: 16 sums, padded so that four rows cover all banks.
+pub const SCRATCH_PITCH: u32 = 96;
+
+/// What a thread holds.
+#[derive(Clone, Copy, Debug)]
+pub struct Registers {
+    /// Those that live through the epilogue.
+    kept: u32,
+    /// For one fragment of sums.
+    fragment: u32,
+    /// The fewest with which it does not spill.
+    pub need: u32,
+}
+
+impl Registers {
+    pub fn of<M: Multiply>(instance: &Instance) -> Self {
+        let (warp, threads) = (warp_tile(instance), 32 * instance.warps.volume());
+        let fragment = parts::sum_type(instance).bytes();
+        let pointers = Operand::both(instance).map(|operand| match operand.k_major {
+            true => 2 * operand.copies(M::arrangement(operand), threads).passes,
+            false => 4,
+        });
+        let kept = warp.m / 16 * (warp.n / 8) * fragment + pointers[0] + pointers[1];
+        let in_mainloop = 2 * M::slice_registers(instance) + MAINLOOP_OVERHEAD;
+        Self { kept, fragment, need: kept + in_mainloop.max(4 * fragment + EPILOGUE_OVERHEAD) }
+    }
+
+    pub fn resident_blocks(self, instance: &Instance, smem_bytes: u32) -> u32 {
+        let most = ArchLimits::of(instance.arch).blocks_by_smem(smem_bytes).min(MAX_RESIDENT_BLOCKS);
+        let fits = |blocks: &u32| self.need <= registers_among(blocks * instance.warps.volume());
+        (1..=most).take_while(fits).last().unwrap_or(1)
+    }
+
+    /// The fragments that pass through the epilogue at once. Each chunk waits for its own loads, so
+    /// they are as large as the registers and a quick compile allow.
+    pub fn chunk_fragments(self, instance: &Instance, resident_blocks: u32) -> u32 {
+        let limit = registers_among(resident_blocks * instance.warps.volume());
+        let roomy = self.kept + 8 * self.fragment + EPILOGUE_OVERHEAD <= limit;
+        if roomy && self.fragment == 4 && warp_tile(instance).n.is_multiple_of(32) { 4 } else { 2 }
+    }
+}
+
+/// Shared memory. The stages start at 0, and whatever passes between warps after a tile lies over them.
+#[derive(Clone, Copy, Debug)]
+pub struct SmemMap {
+    /// Of A and B in a stage.
+    pub offsets: [u32; 2],
+    pub stage_bytes: u32,
+    /// The sums that the warps along k send.
+    pub sent_bytes: u32,
+    pub total_bytes: u32,
+}
+
+impl SmemMap {
+    pub fn of<M: Multiply>(instance: &Instance) -> Self {
+        let Instance { tile, warps, stages, .. } = *instance;
+        let [a, b] = Operand::both(instance).map(|operand| operand.stage_bytes(M::arrangement(operand)));
+        let scratch_bytes = warps.volume() * M::SCRATCH_ROWS.unwrap_or(0) * SCRATCH_PITCH;
+        let sent_bytes = (warps.k - 1) * tile.m * tile.n * parts::sum_type(instance).bytes();
+        let total_bytes = (stages * (a + b)).max(scratch_bytes).max(sent_bytes);
+        Self { offsets: [0, a], stage_bytes: a + b, sent_bytes, total_bytes }
+    }
+}

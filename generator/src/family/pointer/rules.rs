@@ -1,0 +1,96 @@
+//! Which instances the shared templates can serve.
+
+use falchion_core::{ArchLimits, Extent, Instance, Schedule};
+
+use super::budget::{Registers, SmemMap};
+use super::{Multiply, best_warps, warp_tile};
+use crate::family::{Refusal, registers_among, require};
+use crate::render::parts;
+
+/// The most multiply instructions in a step, which is unrolled. More would take long to compile, and
+/// overflow the instruction cache.
+const MAX_STEP_INSTRUCTIONS: u32 = 4096;
+
+pub fn check<M: Multiply>(instance: &Instance) -> Result<(), Refusal> {
+    check_options(instance)?;
+    check_tile::<M>(instance)?;
+    check_budget::<M>(instance)
+}
+
+fn check_options(&Instance { family, cluster, schedule, .. }: &Instance) -> Result<(), Refusal> {
+    require!(
+        cluster == Extent::ONE,
+        "cluster family",
+        "cluster",
+        "cluster {cluster} needs wgmma, since {family} blocks work alone; leave `cluster` out"
+    );
+    require!(
+        schedule == Schedule::Cooperative,
+        "schedule family",
+        "schedule",
+        "the {schedule} schedule needs wgmma, since {family} warps all share one tile; leave `schedule` out"
+    );
+    Ok(())
+}
+
+fn check_tile<M: Multiply>(instance: &Instance) -> Result<(), Refusal> {
+    let Instance { family, types, tile, warps, .. } = *instance;
+    let grain = Extent::new(M::WARP_GRAIN.0, M::WARP_GRAIN.1, M::instruction(instance).k);
+    let rounded = |warps: Extent| {
+        let [m, n, k] = [(tile.m, warps.m * grain.m), (tile.n, warps.n * grain.n), (tile.k, warps.k * grain.k)]
+            .map(|(side, step)| side.next_multiple_of(step));
+        Extent::new(m, n, k)
+    };
+    require!(
+        tile == rounded(Extent::ONE),
+        "tile grain",
+        "tile",
+        "{family} multiplies {} in multiples of {grain}, which tile {tile} is not; use {}",
+        types.a,
+        rounded(Extent::ONE)
+    );
+    require!(
+        tile == rounded(warps),
+        "warp tile",
+        "warps",
+        "warps {warps} do not divide tile {tile} into multiples of {grain}, which a {family} warp needs for {}; use \
+         warps {}, or tile {}",
+        types.a,
+        best_warps::<M>(tile, parts::sum_type(instance).bytes()),
+        rounded(warps)
+    );
+    Ok(())
+}
+
+fn check_budget<M: Multiply>(instance: &Instance) -> Result<(), Refusal> {
+    let Instance { arch, tile, warps, .. } = *instance;
+    let (need, limit) = (Registers::of::<M>(instance).need, registers_among(warps.volume()));
+    require!(
+        need <= limit,
+        "registers",
+        "tile",
+        "tile {tile} with warps {warps} needs {need} registers a thread, but a block of {} warp(s) can have {limit}; \
+         use a smaller tile{}",
+        warps.volume(),
+        if warps.volume() < 8 { " or more warps" } else { "" }
+    );
+    let instruction = M::instruction(instance);
+    let count = warp_tile(instance).volume() / instruction.volume();
+    require!(
+        count <= MAX_STEP_INSTRUCTIONS,
+        "tile depth",
+        "tile",
+        "tile {tile} with warps {warps} unrolls to {count} multiply instructions a step, but the limit is \
+         {MAX_STEP_INSTRUCTIONS}; use a depth of {} or less",
+        MAX_STEP_INSTRUCTIONS / (count / (warp_tile(instance).k / instruction.k)) * instruction.k * warps.k
+    );
+    let (need, limit) = (SmemMap::of::<M>(instance).sent_bytes, ArchLimits::of(arch).smem_bytes_per_block);
+    require!(
+        need <= limit,
+        "shared memory",
+        "warps",
+        "warps {warps} add up tile {tile} through {need} bytes of shared memory, but {arch} allows {limit}; use fewer \
+         warps along k"
+    );
+    Ok(())
+}
