@@ -1,0 +1,14 @@
+# f64 products on Hopper's tensor cores.
+anchors:
+  dgemm: &dgemm
+    operation: gemm
+    arch: sm_90a
+    family: mma
+    types: {a: f64}
+    layouts: {a: [row, column], b: [row, column], d: row}
+
+kernels:
+  - {<<: *dgemm, tile: 128x128x16, warps: 2x4, stages: 4}
+  - {<<: *dgemm, tile: 64x128x32, warps: 2x4, stages: 3}
+  # Small and skinny problems.
+  - {<<: *dgemm, tile: 32x64x16, warps: 1x4, stages: 4}

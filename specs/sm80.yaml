@@ -1,0 +1,23 @@
+# Ampere and Ada, and newer GPUs through PTX. Every kernel fits Ada's 99 KiB of shared memory.
+anchors:
+  any: &any
+    operation: gemm
+    arch: sm_80
+    layouts: {a: [row, column], b: [row, column], d: row}
+  # The layouts of a linear layer. They are also the only ones in which 8-bit operands are read.
+  k_major: &k_major
+    operation: gemm
+    arch: sm_80
+    layouts: {a: row, b: column, d: row}
+
+kernels:
+  - {<<: *any, types: {a: [f16, bf16]}, tile: 128x128x32, warps: 2x2, stages: 4}
+  - {<<: *k_major, types: {a: [f16, bf16]}, tile: 128x256x32, warps: 2x4, stages: 4}
+  - {<<: *k_major, types: {a: [f16, bf16]}, tile: 64x64x64, warps: 2x2, stages: 3}
+  - {<<: *k_major, types: {a: [f16, bf16]}, tile: 16x64x128, warps: 1x4, stages: 4}
+  - {<<: *any, types: {a: f16, accum: f16}, tile: 128x128x32, warps: 2x2, stages: 4}
+  - {<<: *any, types: {a: tf32}, tile: 128x128x16, warps: 2x2, stages: 4}
+  - {<<: *k_major, types: {a: [s8, u8], b: [s8, u8]}, tile: 128x128x64, warps: 2x2, stages: 4}
+  - {<<: *k_major, types: {a: s8}, tile: 32x64x128, warps: 1x4, stages: 4}
+  - {<<: *any, types: {a: f32}, tile: 128x128x8, warps: 2x2, stages: 4}
+  - {<<: *any, types: {a: f64}, tile: 64x64x16, warps: 2x2, stages: 3}
