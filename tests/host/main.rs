@@ -1,3 +1,4 @@
 //! The tests that need no GPU.
 
 mod generator;
+mod library;

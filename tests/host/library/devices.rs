@@ -1,0 +1,107 @@
+//! A build that meets another GPU, another driver, or a problem that it has no kernel for.
+
+use falchion::{Arch, Choice, DataType, Device, Dispatcher, Error, Gemm, Kernel, Matrix, MatrixMut};
+
+use super::{assert_mentions, bf16_kernel, column, gemm, gemm_for, h100, row};
+
+fn changed(mut device: Device, change: impl FnOnce(&mut Device)) -> Dispatcher {
+    change(&mut device);
+    Dispatcher::new(device)
+}
+
+fn with_driver(device: Device, version: u32) -> Dispatcher {
+    changed(device, |device| device.driver_version = Some(version))
+}
+
+fn spelt(version: u32) -> String {
+    format!("{}.{}", version / 1000, version % 1000 / 10)
+}
+
+fn pinned(kernel: &'static Kernel) -> Gemm<'static> {
+    gemm_for(kernel, [256; 3], 1).choice(Choice::default().kernel(kernel))
+}
+
+#[test]
+fn machine_code_needs_a_driver_of_its_major_version() {
+    let built = bf16_kernel().nvrtc_version();
+    let first_of_major = built / 1000 * 1000;
+    assert!(built >= 12_040);
+    for version in [first_of_major, built, built + 1000] {
+        assert_eq!(with_driver(Device::h100(), version).plan(&gemm(4096, 4096, 4096)).unwrap().kernel(), bf16_kernel());
+    }
+    let old = first_of_major - 920;
+    for problem in [gemm(64, 64, 64), pinned(bf16_kernel())] {
+        let error = with_driver(Device::h100(), old).plan(&problem).unwrap_err();
+        assert!(matches!(error, Error::Unsupported(_)));
+        assert_mentions(&error, &[&format!("NVRTC {}", spelt(built)), &format!("CUDA {}", spelt(old)), "upgrade"]);
+        assert!(!error.to_string().contains("feature"), "{error}");
+    }
+}
+
+#[test]
+fn a_gpu_that_nothing_was_built_for_is_named_with_the_target() {
+    let turing = changed(Device::a100(), |device| device.compute_capability = 75);
+    assert_mentions(&turing.plan(&gemm(64, 64, 64)).unwrap_err(), &["built for sm_", "sm_75", "sm_80 or newer"]);
+    for capability in [80, 89, 100, 120] {
+        let other = changed(Device::h100(), |device| device.compute_capability = capability);
+        assert_mentions(&other.plan(&pinned(bf16_kernel())).unwrap_err(), &["sm_90a", &format!("sm_{capability}")]);
+        match other.plan(&gemm(64, 64, 64)) {
+            Ok(plan) => assert_eq!(plan.kernel().instance().arch, Arch::Sm80),
+            Err(error) => assert_mentions(&error, &["sm_90a", &format!("sm_{capability}"), "feature"]),
+        }
+    }
+}
+
+#[test]
+fn too_little_shared_memory_gives_the_need_and_the_limit() {
+    let small = changed(Device::h100(), |device| device.smem_bytes_per_block = 1000);
+    let error = small.plan(&pinned(bf16_kernel())).unwrap_err();
+    assert_mentions(&error, &[&bf16_kernel().smem_bytes().to_string(), "allows 1000"]);
+}
+
+#[test]
+fn every_shipped_instance_has_its_problem_run_or_its_feature_named() {
+    let devices = [(Arch::Sm90a, h100()), (Arch::Sm80, Dispatcher::new(Device::a100()))];
+    let mut seen = Vec::new();
+    for (_, instance) in falchion::offers() {
+        let (types, layouts) = (instance.types, instance.layouts);
+        let class = (instance.arch, types, layouts, instance.accumulation);
+        if seen.contains(&class) {
+            continue;
+        }
+        seen.push(class);
+        let precision = match (types.a, types.accum, instance.accumulation) {
+            (DataType::Tf32, ..) => falchion::Precision::Tf32,
+            (_, DataType::F16, _) => falchion::Precision::F16Accumulation,
+            (.., falchion::Accumulation::Fast) => falchion::Precision::FastFp8Accumulation,
+            _ => falchion::Precision::Full,
+        };
+        let [a, b, d] = [layouts.a, layouts.b, layouts.d].map(|layout| falchion::Shape::new(64, 64, layout));
+        let (a, b) = (Matrix::placeholder(types.a, a), Matrix::placeholder(types.b, b));
+        let problem = Gemm::new(a, b, MatrixMut::placeholder(types.d, d)).precision(precision);
+        let (_, dispatcher) = devices.iter().find(|(arch, _)| *arch == instance.arch).unwrap();
+        if let Err(error) = dispatcher.plan(&problem) {
+            let names = |feature| error.to_string().ends_with(&format!("enable falchion's cargo feature `{feature}`"));
+            assert!(falchion::offers().any(|(feature, offer)| names(feature) && offer.types == types), "{error}");
+        }
+    }
+    assert!(!seen.is_empty());
+}
+
+#[test]
+fn types_that_nothing_ships_point_to_a_spec() {
+    let (a, b) = (Matrix::placeholder(DataType::F64, row(8, 8)), Matrix::placeholder(DataType::S8, column(8, 8)));
+    let error = h100().plan(&Gemm::new(a, b, MatrixMut::placeholder(DataType::F16, row(8, 8)))).unwrap_err();
+    assert_mentions(&error, &["A f64:row", "B s8:column", "spec of your own"]);
+}
+
+#[test]
+fn candidates_are_ranked_or_refused() {
+    let (dispatcher, problem) = (h100(), gemm(300, 5000, 700));
+    let candidates = dispatcher.candidates(&problem).unwrap();
+    assert_eq!(candidates.len(), falchion::kernels().len());
+    assert_eq!(candidates[0].plans()[0].choice(), dispatcher.plan(&problem).unwrap().choice());
+    assert!(candidates.iter().all(|candidate| candidate.plans().is_empty() == candidate.refusal().is_some()));
+    let times = candidates.iter().map(|candidate| candidate.plans().first().map_or(f64::MAX, |p| p.predicted_us()));
+    assert!(times.is_sorted());
+}

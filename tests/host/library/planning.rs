@@ -1,0 +1,157 @@
+//! Planning answers any shapes, strides, choices and limits with a plan or an error.
+
+use falchion::{Choice, Device, Dispatcher, Error, Gemm, Kernel, Layout, Matrix, MatrixMut, Raster, Shape, Split};
+use proptest::option;
+use proptest::prelude::*;
+use proptest::sample::select;
+
+use super::seeded;
+
+/// Near a power of two below 2^bits, or anywhere under one.
+fn magnitude(bits: u32) -> impl Strategy<Value = u64> {
+    (0..bits, any::<u64>(), 0..4_u64).prop_map(|(log, noise, kind)| match kind {
+        0 => noise >> (63 - log),
+        _ => (1 << log) + kind - 2,
+    })
+}
+
+fn size() -> impl Strategy<Value = usize> {
+    let extremes = select(&[0, 1, 2_000_000_000, 2_000_000_001, u64::MAX][..]);
+    prop_oneof![6 => magnitude(14), 3 => magnitude(32), 1 => extremes].prop_map(|size| size as usize)
+}
+
+fn count() -> impl Strategy<Value = u32> {
+    prop_oneof![6 => magnitude(8), 2 => magnitude(32), 1 => Just(u32::MAX.into())].prop_map(|count| count as u32)
+}
+
+pub fn kernel() -> impl Strategy<Value = &'static Kernel> {
+    select(falchion::kernels().iter().collect::<Vec<_>>())
+}
+
+/// Everything but the kernel.
+pub fn choice(count: BoxedStrategy<u32>) -> impl Strategy<Value = Choice> {
+    let slices = [Split::Serial, Split::Parallel].map(|split| count.clone().prop_map(split));
+    let split = prop_oneof![Just(Split::None), Just(Split::Stream), slices[0].clone(), slices[1].clone()];
+    (option::weighted(0.8, split), option::of(select(Raster::ALL)), option::of(count)).prop_map(|parts| {
+        let mut choice = Choice::default();
+        (choice.split, choice.raster, choice.band) = parts;
+        choice
+    })
+}
+
+fn device() -> impl Strategy<Value = Device> {
+    let rarely = || option::weighted(0.2, count());
+    (select(&[90, 90, 90, 90, 90, 80, 120, 0, u32::MAX][..]), proptest::array::uniform7(rarely())).prop_map(
+        |(compute_capability, [multiprocessors, per_block, per_sm, l2, clock, memory, driver])| {
+            let mut device = Device::h100();
+            device.compute_capability = compute_capability;
+            device.multiprocessors = multiprocessors.unwrap_or(device.multiprocessors);
+            device.smem_bytes_per_block = per_block.unwrap_or(device.smem_bytes_per_block);
+            device.smem_bytes_per_sm = per_sm.unwrap_or(device.smem_bytes_per_sm);
+            device.l2_bytes = l2.map_or(device.l2_bytes, |bytes| u64::from(bytes) * u64::from(bytes));
+            device.clock_mhz = clock.unwrap_or(device.clock_mhz);
+            device.memory_gb_per_s = memory.unwrap_or(device.memory_gb_per_s);
+            device.driver_version = driver;
+            device
+        },
+    )
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Strides {
+    is_transposed: bool,
+    padding: usize,
+    /// `None` if the matrices are packed.
+    batch_stride: Option<usize>,
+    /// Elements between an aligned address and the first.
+    offset: u64,
+}
+
+fn strides() -> impl Strategy<Value = Strides> {
+    let padding = prop_oneof![6 => Just(0), 3 => 0..20_usize, 1 => size()];
+    (prop::bool::weighted(0.15), padding, option::weighted(0.2, size()), select(&[0, 0, 0, 1, 2, 4][..])).prop_map(
+        |(is_transposed, padding, batch_stride, offset)| Strides { is_transposed, padding, batch_stride, offset },
+    )
+}
+
+impl Strides {
+    fn shape(self, rows: usize, columns: usize, layout: Layout, batch_count: usize) -> Shape {
+        let layout = if self.is_transposed { layout.transposed() } else { layout };
+        let (length, lines) = if layout == Layout::Row { (columns, rows) } else { (rows, columns) };
+        let pitch = length.wrapping_add(self.padding);
+        let batch_stride = self.batch_stride.unwrap_or(pitch.saturating_mul(lines));
+        Shape::new(rows, columns, layout).leading_dimension(pitch).batched(batch_count, batch_stride)
+    }
+}
+
+#[expect(unsafe_code, reason = "only raw views can be misaligned at will")]
+fn problem(kernel: &Kernel, [m, n, k]: [usize; 3], batch_count: usize, abd: [Strides; 3]) -> Gemm<'static> {
+    let (types, layouts) = (kernel.instance().types, kernel.instance().layouts);
+    let [a, b, d] =
+        [(0, types.a), (1, types.b), (2, types.d)].map(|(i, dtype)| abd[i].offset * u64::from(dtype.bytes()));
+    // SAFETY: the views are planned with, and never run.
+    unsafe {
+        Gemm::new(
+            Matrix::from_raw(a, types.a, abd[0].shape(m, k, layouts.a, batch_count)),
+            Matrix::from_raw(b, types.b, abd[1].shape(k, n, layouts.b, batch_count)),
+            MatrixMut::from_raw(d, types.d, abd[2].shape(m, n, layouts.d, batch_count)),
+        )
+    }
+    .precision(kernel.precision())
+}
+
+proptest! {
+    #![proptest_config(seeded(4000))]
+
+    #[test]
+    fn planning_never_panics_and_a_plan_can_be_pinned(
+        kernel in kernel(),
+        sizes in proptest::array::uniform3(size()),
+        batch_count in prop_oneof![3 => Just(1), 1 => size()],
+        strides in proptest::array::uniform3(strides()),
+        choice in choice(count().boxed()),
+        is_pinned in prop::bool::weighted(0.7),
+        beta in select(&[0.0, 1.0][..]),
+        device in device(),
+    ) {
+        let dispatcher = Dispatcher::new(device);
+        let with = |choice| problem(kernel, sizes, batch_count, strides).accumulate(beta).choice(choice);
+        match dispatcher.plan(&with(if is_pinned { choice.kernel(kernel) } else { choice })) {
+            Ok(plan) => {
+                prop_assert!(plan.to_string().starts_with(plan.kernel().name()));
+                prop_assert!(plan.predicted_us().is_finite() && plan.predicted_us() >= 0.0, "{plan}");
+                let again = dispatcher.plan(&with(plan.choice())).unwrap();
+                prop_assert_eq!(again.choice(), plan.choice());
+                prop_assert_eq!((again.schedule(), again.workspace_bytes()), (plan.schedule(), plan.workspace_bytes()));
+            }
+            Err(error) => prop_assert!(matches!(error, Error::InvalidArgument { .. } | Error::Unsupported(_)), "{error}"),
+        }
+    }
+
+    #[test]
+    fn a_kernel_takes_its_own_layouts_at_any_size_and_alignment(
+        kernel in kernel(),
+        sizes in proptest::array::uniform3(magnitude(14).prop_map(|size| size as usize)),
+        batch_count in 0..4_usize,
+        skews in proptest::array::uniform3((0..20_usize, 0..8_u64)),
+    ) {
+        let strides = skews.map(|(padding, offset)| Strides { is_transposed: false, padding, batch_stride: None, offset });
+        let pinned = problem(kernel, sizes, batch_count, strides).choice(Choice::default().kernel(kernel));
+        let plan = super::h100().plan(&pinned);
+        prop_assert!(plan.is_ok(), "{plan:?}");
+    }
+
+    #[test]
+    fn cutting_views_never_panics(
+        [rows, columns, batch_count] in proptest::array::uniform3(size()),
+        strides in strides(),
+        [top, bottom, left, right] in proptest::array::uniform4(size()),
+    ) {
+        let shape = strides.shape(rows, columns, Layout::Row, batch_count);
+        if super::input(shape).block(top..bottom, left..right).is_ok() {
+            prop_assert!(top <= bottom && bottom <= rows && left <= right && right <= columns);
+        }
+        prop_assert!(super::output(shape).split_at_row(top).is_err() || top <= rows);
+        prop_assert!(super::output(shape).split_at_column(left).is_err() || left <= columns);
+    }
+}
