@@ -14,6 +14,8 @@ mod mode;
 #[doc(hidden)]
 pub mod report;
 #[doc(hidden)]
+pub mod roofline;
+#[doc(hidden)]
 pub mod sweep;
 #[doc(hidden)]
 pub mod table;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::record::{Cells, Record};
 use crate::engine::gpu::GpuInfo;
+use crate::roofline::Roofline;
 
 const FORMAT: &str = "falchion-profiler results";
 /// Raised only when a key changes its meaning or goes. Readers pass over keys that they do not know.
@@ -27,6 +28,9 @@ pub struct Run {
     pub devices: Vec<GpuInfo>,
     /// The resolved options.
     pub options: Cells,
+    /// The ceilings and regions of `--mode=roofline`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub roofline: Option<Roofline>,
     /// The runs whose files were merged into this one.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub merged: Vec<Run>,

@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use crate::cli::argument::Role;
 use crate::engine::measure::Timing;
 use crate::kind;
+use crate::roofline::Point;
 
 /// Who computed a result.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -194,6 +195,9 @@ pub struct Record {
     pub moved_bytes: Option<u64>,
     /// The flops of the product alone.
     pub math_flops: Option<u64>,
+    /// Its place on the roofline chart, in `--mode=roofline`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub point: Option<Point>,
     /// The GPU that it ran on.
     pub device: Option<usize>,
     /// Why it did not run or is wrong, or another remark.
