@@ -41,7 +41,10 @@ pub fn run(job: &Job) -> Result<()> {
         return Ok(());
     }
     if let Some(why) = &tally.first_empty {
-        ensure!(tally.empty_problems < sweep.problem_count() || flags.job.shard.is_some(), "nothing was run; {why}");
+        if tally.empty_problems == sweep.problem_count() {
+            // One shard may well get only the problems that have no kernel.
+            ensure!(flags.job.shard.is_some() && sweep.check_selection().is_ok(), "nothing was run; {why}");
+        }
         console.note(format_args!("{} had no kernel; {why}", counted(tally.empty_problems, "problem")));
     }
     tally.verdict()?;
