@@ -23,9 +23,9 @@ fail() {
 }
 
 run_shard() {
-  local count=$SLURM_ARRAY_TASK_COUNT
-  ((SLURM_ARRAY_TASK_MAX - SLURM_ARRAY_TASK_MIN + 1 == count)) || fail "give --array one unbroken range, such as 1-8"
-  local shard=$((SLURM_ARRAY_TASK_ID - SLURM_ARRAY_TASK_MIN + 1))
+  local first=${SLURM_ARRAY_TASK_MIN:?} last=${SLURM_ARRAY_TASK_MAX:?} count=${SLURM_ARRAY_TASK_COUNT:?}
+  ((last - first + 1 == count)) || fail "give --array one unbroken range, such as 1-8"
+  local shard=$((SLURM_ARRAY_TASK_ID - first + 1))
   mkdir -p "$folder"
   exec "$profiler" --verbose=false "$@" --shard="$shard/$count" --json-output="$folder/shard-$shard-of-$count.json" --resume
 }

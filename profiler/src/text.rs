@@ -1,5 +1,7 @@
 //! Spelling: numbers as C prints them, and suggestions for mistyped words.
 
+use std::cmp::Reverse;
+
 use anyhow::{Result, bail};
 
 /// `value` as C's `%g` prints it: six significant digits, without trailing zeros.
@@ -29,7 +31,8 @@ pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
     let scored = known.into_iter().map(|name| (strsim::damerau_levenshtein(&word, &name.to_lowercase()), name));
     let close =
         |&(distance, name): &(usize, &str)| 2 * distance <= name.len().max(word.len()) || name.starts_with(&word);
-    scored.filter(close).min_by_key(|&(distance, _)| distance).map(|(_, name)| name)
+    let shared_start = |name: &str| name.bytes().zip(word.bytes()).take_while(|(a, b)| a == b).count();
+    scored.filter(close).min_by_key(|&(distance, name)| (distance, Reverse(shared_start(name)))).map(|(_, name)| name)
 }
 
 /// A sentence on a `word` that is none of `known`.

@@ -208,9 +208,9 @@ impl Record {
     /// Fills in the runtime and what follows from it.
     pub fn set_timing(&mut self, timing: &Timing) {
         let rate = |amount: u64, unit: f64| {
-            Some(amount as f64 / unit / (timing.runtime_us * 1e-6)).filter(|rate| rate.is_finite())
+            Some(amount as f64 * 1e6 / (unit * timing.runtime_us)).filter(|rate| rate.is_finite())
         };
-        self.runtime_ms = Some(timing.runtime_us * 1e-3);
+        self.runtime_ms = Some(timing.runtime_us / 1e3);
         self.gib_per_s = rate(self.bytes, f64::from(1 << 30));
         self.gflop_per_s = rate(self.flops, 1e9);
         self.spread = Some(timing.spread).filter(|spread| timing.samples > 1 && spread.is_finite());
