@@ -154,7 +154,9 @@ pub fn switch(word: &str) -> bool {
 
 /// Reads a whole number.
 pub fn whole(word: &str) -> Result<i128> {
-    let number = word.trim().parse::<i128>().ok().filter(|number| number.unsigned_abs() <= u64::MAX.into());
+    // Data frames save 1024 as 1024.0. With more zeros, the point might separate thousands.
+    let digits = word.trim().strip_suffix(".0").unwrap_or(word.trim());
+    let number = digits.parse::<i128>().ok().filter(|number| number.unsigned_abs() <= u64::MAX.into());
     number.with_context(|| format!("`{word}` is not a whole number below 2^64; write digits alone, such as 4096"))
 }
 

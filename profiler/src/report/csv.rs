@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::de::value::{self, StrDeserializer};
 
 use super::record::{Cells, Record, Verdicts};
-use crate::cli::argument::real;
+use crate::cli::argument::{real, whole, within};
 use crate::kind::{self, OperationKind, tile};
 use crate::table::{Row, Table};
 use crate::text::general;
@@ -102,21 +102,16 @@ pub fn parse(text: &str, path: &Path) -> Result<Vec<Record>> {
 }
 
 fn record(table: &Table, row: &Row) -> Result<Record> {
-    let tag_count = table.header.iter().rposition(|name| name.eq_ignore_ascii_case("Problem")).unwrap_or(0);
-    let named = || table.header.iter().zip(&row.cells);
-    let cell = |column: &str| {
-        let found = named().skip(tag_count).find(|(name, _)| name.eq_ignore_ascii_case(column));
-        found.map(|(_, cell)| cell.as_str()).filter(|cell| !cell.is_empty())
-    };
+    // A tag may differ from a column in case alone, so the exact spelling is tried first.
+    let place = |column: &str| table.header.iter().position(|name| name == column).or_else(|| table.column(column));
+    let cell = |column: &str| place(column).map(|index| row.cells[index].as_str()).filter(|cell| !cell.is_empty());
     let figure = |column: &'static str| cell(column).map(real).transpose().context(column);
-    let count = |column| {
-        let parse =
-            |cell: &str| cell.parse::<u64>().with_context(|| format!("{column}: `{cell}` is not a whole number"));
-        cell(column).map(parse).transpose()
-    };
+    let count =
+        |column: &'static str| cell(column).map(|cell| within(whole(cell)?, 0, u64::MAX)).transpose().context(column);
     let kind_name = cell("OperationKind").unwrap_or_default();
     let kind = kind::named(kind_name).with_context(|| format!("falchion has no operation kind `{kind_name}`"))?;
-    let tags = named().take(tag_count);
+    let is_tag = |&index: &usize| columns(kind).into_iter().all(|column| place(column) != Some(index));
+    let tags = (0..place("Problem").unwrap_or(0)).filter(is_tag).map(|index| (&table.header[index], &row.cells[index]));
     let arguments = kind
         .columns()
         .filter_map(|argument| Some((argument.name.into(), unmarked(cell(argument.name)?).to_lowercase())));

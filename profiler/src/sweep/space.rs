@@ -15,6 +15,8 @@ use crate::table::Table;
 use crate::text;
 
 const MAX_PROBLEMS: u64 = 10_000_000;
+/// A test list names its kernels under one of these, or else in its first column.
+const KERNEL_COLUMNS: [&str; 4] = ["operation_name", "operation", "kernel", "kernel_name"];
 
 /// One value for each argument that was given.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -158,20 +160,17 @@ fn check_name(kind: OperationKind, argument: &Argument, name: &Value, selection:
 
 fn read_test_list(path: &Path, kind: OperationKind, selection: &Selection, console: &Console) -> Result<Vec<Problem>> {
     let spellings: Vec<_> = kind.columns().flat_map(Argument::spellings).collect();
-    let known: Vec<_> = ["operation_name", "m", "n", "k", "kernel", "kernel_name", "name", "operation"]
-        .into_iter()
-        .chain(spellings.iter().copied())
-        .collect();
-    let table = Table::read(path, &known[..])?;
+    let known: Vec<_> = KERNEL_COLUMNS.into_iter().chain(spellings.iter().copied()).collect();
+    let table = Table::read(path, &known)?;
     let file = path.display();
     let is_argument = |name: &str| spellings.iter().any(|spelling| spelling.eq_ignore_ascii_case(name));
+    let kernels = KERNEL_COLUMNS.into_iter().find_map(|name| table.column(name)).unwrap_or(0);
     ensure!(
-        !is_argument(&table.header[0]),
-        "{file}: the first column is `{}`, but it must name the kernel",
-        table.header[0]
+        !is_argument(&table.header[kernels]),
+        "{file}: no column names the kernel; add `operation_name` as the first"
     );
     ensure!(!table.rows.is_empty(), "{file} has a header and no rows");
-    for name in table.header[1..].iter().filter(|name| !is_argument(name)) {
+    for name in table.header.iter().filter(|&name| *name != table.header[kernels] && !is_argument(name)) {
         match text::nearest(name, spellings.iter().copied())
             .filter(|near| strsim::damerau_levenshtein(&name.to_lowercase(), near) <= 2)
         {
@@ -184,7 +183,7 @@ fn read_test_list(path: &Path, kind: OperationKind, selection: &Selection, conso
         .filter_map(|argument| Some((argument, argument.spellings().find_map(|name| table.column(name))?)));
     let columns: Vec<_> = columns.collect();
     let read = |(index, cells): (u64, &[String])| {
-        let mut problem = Problem { index, kernel: Some(selection.exact_name(&cells[0])?), values: Vec::new() };
+        let mut problem = Problem { index, kernel: Some(selection.exact_name(&cells[kernels])?), values: Vec::new() };
         for &(argument, column) in columns.iter().filter(|&&(_, column)| !cells[column].is_empty()) {
             let value = argument.syntax.parse(&cells[column]).with_context(|| format!("column `{}`", argument.name))?;
             if matches!(argument.syntax, Syntax::Name) {

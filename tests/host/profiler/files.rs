@@ -46,6 +46,8 @@ fn a_test_list_reads_the_same_however_it_was_saved() {
         format!("Kernels to try, by name\n\n{text}"),
         format!("Kernels to try;;;;\n;;;;\n{}", text.replace(',', ";")),
         text.replace('\n', ",,\n"),
+        text.replace(",256,", ",256.0,"),
+        text.lines().map(|line| line.rsplit(',').collect::<Vec<_>>().join(",") + "\n").collect(),
         text.replace("64,128", "\"64\",\"128\""),
     ];
     for content in variants(&text).into_iter().chain(tables.map(String::into_bytes)) {
@@ -72,7 +74,7 @@ fn an_ambiguous_test_list_is_refused_with_its_cause() {
     let (desk, name) = (Desk::new(), first_kernels(1)[0]);
     let cases: [(&str, &[&str]); 9] = [
         ("NAME,64\n", &["found no header"]),
-        ("m,kernel\n64,NAME\n", &["must name the kernel"]),
+        ("m,n\n64,64\n", &["no column names the kernel"]),
         ("kernel,m\n", &["no rows"]),
         ("kernel,m,M\nNAME,1,2\n", &["tests.csv:1", "two columns are named `M`"]),
         ("kernel,m\n\n\nNAME,1,024\n", &["tests.csv:4", "3 cells", "header has 2"]),
