@@ -41,7 +41,7 @@ impl Case {
     ///
     /// # Safety
     /// If the call is run, each address is that of the operand, as [`Matrix::from_raw`] requires.
-    unsafe fn gemm(&self, choice: Choice, address: impl Fn(Role, u64) -> Option<u64>) -> Gemm<'_> {
+    pub unsafe fn gemm(&self, choice: Choice, address: impl Fn(Role, u64) -> Option<u64>) -> Gemm<'_> {
         let operands = self.operands();
         let parts = |index: usize| {
             let (role, operand, tensor) = operands[index];

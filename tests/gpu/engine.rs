@@ -1,0 +1,172 @@
+//! The judge itself: its references agree with each other and with cuBLASLt, and it sees faults.
+
+use falchion::Choice;
+use falchion::DataType::{self, Bf16, E4m3, E5m2, F16, F32, F64, S8, S32, Tf32};
+use falchion::Layout::{Column, Row};
+use falchion_profiler::engine::Error;
+use falchion_profiler::engine::data::DataOptions;
+use falchion_profiler::engine::gemm::{Bench, Case, Operand, Role};
+use falchion_profiler::engine::measure::{Contender, Method};
+use falchion_profiler::engine::verify::{Spoil, Verdict, Verifier, VerifyOptions};
+
+use crate::cases::{linear, uniform};
+use crate::harness::{Result, Rig, Test, kernels_by_kin};
+use crate::kernels::{epilogues, padded, to_alignment, with_scalars};
+
+pub fn tests() -> Vec<Test> {
+    vec![
+        Test::new("engine::cublaslt_agrees_with_both_references", cublaslt_agrees),
+        Test::new("engine::every_verifier_passes_each_family", every_verifier_passes),
+        Test::new("engine::a_spoiled_element_is_found", a_spoiled_element_is_found),
+        Test::new("engine::a_missing_step_is_found", a_missing_step_is_found),
+        Test::new("engine::stray_writes_are_found", stray_writes_are_found),
+        Test::new("engine::every_method_gives_a_time", every_method_gives_a_time),
+    ]
+}
+
+fn prepare(rig: &Rig, case: &Case) -> Result<Bench<'static>> {
+    rig.doing(case);
+    rig.session.prepare(case, &DataOptions { copies: Some(2), ..DataOptions::default() })
+}
+
+/// falchion on the bench, unless no kernel that may be run takes its case.
+fn falchion<'b>(rig: &Rig, bench: &'b Bench, choice: Choice) -> Option<Contender<'b>> {
+    let (contender, plan) = bench.falchion(choice).ok()?;
+    rig.announce(bench.case(), &plan).then_some(contender)
+}
+
+fn with(verifiers: &[Verifier]) -> VerifyOptions {
+    VerifyOptions { verifiers: verifiers.into(), ..VerifyOptions::default() }
+}
+
+fn cublaslt_agrees(rig: &Rig) -> Result<()> {
+    if rig.session.vendor_version().is_err() {
+        return Ok(());
+    }
+    let size = [80, 112, 272];
+    let into = |input: DataType, output| Case { d: Operand::packed(output, Row), ..linear(input, size) };
+    let mut cases = vec![
+        Case { batch_count: 5, ..linear(Bf16, size) },
+        padded(
+            &Case { batch_count: 2, alpha: 0.5, beta: 2.0, ..uniform(F16, [Column, Row, Column], size) },
+            to_alignment,
+        ),
+        uniform(Bf16, [Row; 3], [63, 65, 67]),
+        Case { accum: F16, ..linear(F16, size) },
+        into(Tf32, F32),
+        into(S8, S32),
+        uniform(F32, [Column; 3], [61, 43, 105]),
+        uniform(F64, [Column, Row, Column], [61, 43, 105]),
+    ];
+    for words in ["bias_relu", "bias_gelu", "beta"] {
+        cases.push(linear(Bf16, size).with_epilogue(words)?);
+    }
+    if rig.session.info().compute_capability >= 89 {
+        cases.extend([into(E4m3, Bf16), into(E4m3, Bf16).with_epilogue("scale_bias")?]);
+        cases.push(Case { b: Operand::packed(E5m2, Column), ..into(E4m3, F16) });
+    }
+    for case in cases {
+        let bench = prepare(rig, &case)?;
+        match bench.cublaslt() {
+            Ok(peer) => {
+                let found = bench.verify(&peer, &with(&[Verifier::Host, Verifier::Device]))?;
+                rig.ensure(found.verdict() == Verdict::Passed, &found);
+            }
+            Err(refusal @ Error::Unsupported(_)) => rig.ensure(false, refusal),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+fn every_verifier_passes(rig: &Rig) -> Result<()> {
+    for kernel in kernels_by_kin().into_values().map(|kernels| kernels[0]) {
+        let plain = Case::of_instance(kernel.instance(), [48, 80, 144]);
+        let fused = epilogues(&plain).iter().map(|words| with_scalars(plain.clone()).with_epilogue(words));
+        for case in fused.chain([Ok(plain.clone())]) {
+            let bench = prepare(rig, &case?)?;
+            let Some(ours) = falchion(rig, &bench, Choice::default().kernel(kernel)) else { continue };
+            let found = bench.verify(&ours, &with(&[Verifier::Host, Verifier::Device, Verifier::Cublas]))?;
+            let passes = found.checks.iter().filter(|check| check.verdict == Verdict::Passed).count();
+            rig.ensure(found.verdict() == Verdict::Passed && passes >= 2, format_args!("{:?}", found.checks));
+        }
+    }
+    Ok(())
+}
+
+fn a_spoiled_element_is_found(rig: &Rig) -> Result<()> {
+    let bench = prepare(rig, &Case { batch_count: 7, ..linear(Bf16, [128; 3]) })?;
+    let Some(ours) = falchion(rig, &bench, Choice::default()) else { return Ok(()) };
+    for spoil in [Spoil::Nan, Spoil::Error, Spoil::Unwritten] {
+        let found = bench.verify(&ours, &VerifyOptions { spoil: Some(spoil), ..VerifyOptions::default() })?;
+        let places: Vec<_> = found.checks[0].mismatches.iter().map(|at| [at.batch, at.row, at.column]).collect();
+        let is_found = found.verdict() == Verdict::Incorrect && found.checks[0].wrong == 1 && places == [[6, 127, 127]];
+        rig.ensure(is_found, format_args!("{spoil:?}: {found}"));
+    }
+    Ok(())
+}
+
+/// Runs falchion on the bench's operands, but as the case that `alter` makes of theirs.
+fn mistaken<'b>(rig: &Rig, bench: &'b Bench, alter: impl FnOnce(Case) -> Case) -> Option<Contender<'b>> {
+    falchion(rig, bench, Choice::default())?;
+    let (session, case) = (rig.session, alter(bench.case().clone()));
+    Some(Contender::new("mistaken", move |copy| {
+        let address = |role| bench.operand(role, copy).map(|operand| operand.address);
+        #[expect(unsafe_code)]
+        // SAFETY: the callers' alterations stay within the operands and their guard bands.
+        let gemm = unsafe { case.gemm(Choice::default(), |role: Role, _| address(role)) };
+        Ok(session.handle().run(&gemm)?)
+    }))
+}
+
+fn a_missing_step_is_found(rig: &Rig) -> Result<()> {
+    const K: u64 = 16384;
+    for kernel in kernels_by_kin().into_values().map(|kernels| kernels[0]) {
+        let mut case = Case::of_instance(kernel.instance(), [64, 64, K]);
+        for operand in [&mut case.a, &mut case.b] {
+            operand.leading_dimension = Some(K);
+        }
+        let bench = prepare(rig, &case)?;
+        let Some(short) = mistaken(rig, &bench, |case| Case { k: K - u64::from(kernel.instance().tile.k), ..case })
+        else {
+            continue;
+        };
+        let found = bench.verify(&short, &VerifyOptions::default())?;
+        rig.ensure(found.verdict() == Verdict::Incorrect, "a sum that lacks its last step passed");
+    }
+    Ok(())
+}
+
+fn stray_writes_are_found(rig: &Rig) -> Result<()> {
+    // With alpha 0, what is written does not come from the NaN around A and B.
+    let mut case = Case { alpha: 0.0, ..linear(Bf16, [16, 24, 32]) };
+    case.d.leading_dimension = Some(32);
+    let bench = prepare(rig, &case)?;
+    // One row too many lands in the guard band, and one column too many in the padding.
+    for (m, n, strays, first_byte) in [(17, 24, 24, 16 * 32 * 2), (16, 25, 16, 24 * 2)] {
+        let Some(sprawling) = mistaken(rig, &bench, |case| Case { m, n, ..case }) else { break };
+        let found = bench.verify(&sprawling, &VerifyOptions::default())?;
+        let is_found = (found.stray_writes, found.first_stray_byte) == (strays, Some(first_byte));
+        rig.ensure(is_found && found.verdict() == Verdict::Incorrect, &found);
+    }
+    Ok(())
+}
+
+fn every_method_gives_a_time(rig: &Rig) -> Result<()> {
+    let bench = rig.session.prepare(&linear(Bf16, [256; 3]), &DataOptions::default())?;
+    let Some(ours) = falchion(rig, &bench, Choice::default()) else { return Ok(()) };
+    let iterations = |graphs| Method::Iterations {
+        warmup: 2,
+        iterations: 5,
+        duration_ms: 0.0,
+        min_iterations: 0,
+        sleep_ms: 0.0,
+        graphs,
+    };
+    for method in [Method::default(), iterations(false), iterations(true), Method::Sustained { seconds: 0.01 }] {
+        let timings = bench.time(&[&ours, &ours], &method)?;
+        let is_sane = timings.iter().all(|t| 0.0 < t.min_us && t.min_us <= t.runtime_us && t.runtime_us <= t.max_us);
+        rig.ensure(timings.len() == 2 && is_sane, format_args!("{method:?}: {timings:?}"));
+    }
+    Ok(())
+}

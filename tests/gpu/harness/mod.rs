@@ -1,0 +1,88 @@
+//! Runs GPU tests in worker processes, which are this same program.
+
+mod ledger;
+mod rig;
+mod supervisor;
+mod worker;
+
+use std::process::ExitCode;
+use std::sync::LazyLock;
+
+use falchion::{Kernel, Types};
+pub use falchion_profiler::engine::Result;
+use serde::{Deserialize, Serialize};
+
+pub use rig::{Rig, Setup};
+
+/// Set in a worker's environment.
+const WORKER_VARIABLE: &str = "FALCHION_TEST_WORKER";
+/// Starts a line of a worker's output that is a [`Reply`], and not a kernel's `printf`.
+const REPLY_MARK: &str = "reply: ";
+
+/// One test. It reports through the rig, and returns an error only if it cannot go on.
+pub struct Test {
+    name: String,
+    /// The one kernel that it is about, if there is one.
+    kernel: Option<&'static Kernel>,
+    body: Box<dyn Fn(&Rig) -> Result<()>>,
+}
+
+impl Test {
+    pub fn new(name: impl Into<String>, body: impl Fn(&Rig) -> Result<()> + 'static) -> Self {
+        Self { name: name.into(), kernel: None, body: Box::new(body) }
+    }
+
+    /// A test named `group::kernel`.
+    pub fn of_kernel(group: &str, kernel: &'static Kernel, body: fn(&Rig, &'static Kernel) -> Result<()>) -> Self {
+        Self { kernel: Some(kernel), ..Self::new(format!("{group}::{}", kernel.name()), move |rig| body(rig, kernel)) }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Request {
+    test: String,
+    /// Kernels that must not be run, since they or their like have faulted or hung.
+    shunned: Vec<String>,
+    /// How long the GPU may go without finishing a check.
+    patience_seconds: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Reply {
+    Passed,
+    Skipped(String),
+    Failed(String),
+    /// A kernel faulted or hung, and the worker is of no more use.
+    Lost {
+        kernel: Option<String>,
+        message: String,
+    },
+}
+
+/// The built kernels that `FALCHION_TEST_KERNELS` leaves in.
+pub fn selected_kernels() -> &'static [&'static Kernel] {
+    static SELECTED: LazyLock<Vec<&Kernel>> = LazyLock::new(|| {
+        let parts = std::env::var("FALCHION_TEST_KERNELS").unwrap_or_default();
+        falchion::kernels().iter().filter(|kernel| parts.split(',').any(|part| kernel.name().contains(part))).collect()
+    });
+    &SELECTED
+}
+
+/// A name for the kernels that share a mainloop and its instruction, and so tend to fail together.
+pub fn kin(kernel: &Kernel) -> String {
+    let Types { a, accum, .. } = kernel.instance().types;
+    format!("{}_{a}_{accum}", kernel.instance().family)
+}
+
+/// The selected kernels, grouped by [`kin`].
+pub fn kernels_by_kin() -> std::collections::BTreeMap<String, Vec<&'static Kernel>> {
+    let mut groups = std::collections::BTreeMap::<_, Vec<_>>::new();
+    for &kernel in selected_kernels() {
+        groups.entry(kin(kernel)).or_default().push(kernel);
+    }
+    groups
+}
+
+pub fn main(tests: Vec<Test>) -> ExitCode {
+    if std::env::var_os(WORKER_VARIABLE).is_some() { worker::serve(&tests) } else { supervisor::run(&tests) }
+}

@@ -1,0 +1,30 @@
+//! Tests that need a GPU. Without one they show as ignored.
+//!
+//! | Name | What it checks |
+//! |---|---|
+//! | `kernel::NAME` | One kernel at its edges, in every layout, epilogue and split |
+//! | `case::*` | Problems that have broken other libraries, on every kernel that takes them |
+//! | `sizes::*` | The sizes of CUTLASS's unit tests |
+//! | `random::*` | 5,000 seeded problems |
+//! | `spec::*` | Kernels compiled at run time |
+//! | `engine::*` | The profiler's own references and timers |
+//! | `sanitizer::*` | Tiny problems in exact allocations, for `compute-sanitizer` |
+//!
+//! An argument selects tests by a part of their name. `FALCHION_TEST_KERNELS=PART,PART` also keeps
+//! every other kernel out of the tests that walk the manifest. Tests run in worker processes, so a
+//! kernel that faults or hangs is named and costs a few seconds.
+
+mod calls;
+mod cases;
+mod engine;
+mod harness;
+mod kernels;
+mod random;
+mod sizes;
+mod specs;
+
+fn main() -> std::process::ExitCode {
+    // Each kernel's own test comes first, so that the others find its PTX in the driver's cache.
+    let groups = [kernels::tests, engine::tests, specs::tests, calls::tests, cases::tests, sizes::tests, random::tests];
+    harness::main(groups.into_iter().flat_map(|group| group()).chain(kernels::sanitizer_tests()).collect())
+}

@@ -1,0 +1,104 @@
+//! Seeded random problems, each on a random kernel and plan and on the dispatcher's pick.
+
+use falchion::{Activation, Choice, DataType, Kernel, Layout, Raster, Split};
+use falchion_profiler::engine::gemm::{Along, Bias, Case, Operand, Source};
+use fastrand::Rng;
+
+use crate::harness::{Result, Rig, Setup, Test, kernels_by_kin};
+use crate::kernels::{padded, to_alignment, transposed, with_scalars};
+
+const SEEDS: u64 = 25;
+const PROBLEMS_PER_SEED: usize = 200;
+
+pub fn tests() -> Vec<Test> {
+    (0..SEEDS).map(|seed| Test::new(format!("random::seed_{seed:02}"), move |rig| check(rig, seed))).collect()
+}
+
+fn check(rig: &Rig, seed: u64) -> Result<()> {
+    // Drawing the kin first gives the families with few kernels their share.
+    let mut groups: Vec<_> = kernels_by_kin().into_values().collect();
+    groups.iter_mut().for_each(|kernels| kernels.retain(|kernel| rig.runs_here(kernel)));
+    groups.retain(|kernels| !kernels.is_empty());
+    let rng = &mut Rng::with_seed(seed);
+    for _ in 0..PROBLEMS_PER_SEED {
+        let Some(&kernel) = rng.choice(&groups).and_then(|kernels| rng.choice(kernels)) else { break };
+        let case = problem(rng, kernel);
+        let setup = if rng.u8(..4) == 0 { Setup::normal(case) } else { case.into() };
+        let pinned = Choice::default().kernel(kernel);
+        if rig.offer(&setup, plan(rng, pinned))?.is_none() {
+            rig.require(&setup, pinned)?;
+        }
+        rig.require(&setup, Choice::default())?;
+    }
+    Ok(())
+}
+
+fn pick<T: Copy, const N: usize>(rng: &mut Rng, options: [T; N]) -> T {
+    options[rng.usize(..N)]
+}
+
+/// Up to `limit`: tiny, aligned, next to a power of two, or anything; and now and then zero.
+fn size(rng: &mut Rng, limit: u64) -> u64 {
+    match rng.u8(..100) {
+        0 => 0,
+        1..20 => rng.u64(1..=17),
+        20..55 => rng.u64(1..=limit).next_multiple_of(16),
+        55..70 => (1 << rng.u32(5..=limit.ilog2())) + rng.u64(..3) - 1,
+        _ => rng.u64(1..=limit),
+    }
+}
+
+fn problem(rng: &mut Rng, kernel: &Kernel) -> Case {
+    let [m, n, k] = pick(rng, [[300, 300, 300], [700, 700, 200], [100, 100, 2500], [2500, 100, 300]]);
+    let mut case = Case::of_instance(kernel.instance(), [size(rng, m), size(rng, n), size(rng, k)]);
+    case.batch_count = pick(rng, [1, 1, 1, 1, 2, 3, 7]);
+    if rng.bool() {
+        case = transposed(&case);
+    }
+    if rng.bool() {
+        case = with_scalars(case);
+        case.alpha = pick(rng, [case.alpha, case.alpha, 1.0, 1.0, -1.0, 0.0]);
+        case.beta = pick(rng, [case.beta, 1.0, 0.0]);
+        let layout = pick(rng, [case.d.layout, Layout::Row, Layout::Column]);
+        case.c = pick(rng, [Source::InPlace, Source::Separate(Operand { layout, ..case.d })]);
+    }
+    if rng.bool() && case.epilogue.custom.is_none() {
+        fuse(rng, &mut case);
+    }
+    case = match rng.u8(..3) {
+        0 => case,
+        1 => padded(&case, to_alignment),
+        _ => padded(&case, |dtype, length| {
+            let any = rng.u64(1..20);
+            pick(rng, [0, any, to_alignment(dtype, length)])
+        }),
+    };
+    for operand in [&mut case.a, &mut case.b] {
+        operand.batch_stride = if rng.u8(..8) == 0 { Some(0) } else { operand.batch_stride };
+    }
+    case
+}
+
+fn fuse(rng: &mut Rng, case: &mut Case) {
+    let (epilogue, dtype) = (&mut case.epilogue, case.d.dtype);
+    let vector = |rng: &mut Rng, along| pick(rng, [None, None, Some(Along::Whole), Some(along)]);
+    epilogue.bias = pick(rng, [None, Some(Along::Rows), Some(Along::Columns)]).map(|along| Bias { along, dtype });
+    epilogue.activation = pick(rng, [None, Some(Activation::Relu)]);
+    epilogue.residual = rng.bool();
+    if dtype != DataType::S32 {
+        epilogue.bias = epilogue.bias.map(|bias| Bias { dtype: pick(rng, [dtype, DataType::F32]), ..bias });
+        epilogue.activation = pick(rng, [None, Some(Activation::Relu), Some(Activation::Gelu), Some(Activation::Silu)]);
+        epilogue.scale_a = vector(rng, Along::Rows);
+        epilogue.scale_b = vector(rng, Along::Columns);
+        epilogue.scale_d = vector(rng, Along::Columns);
+    }
+}
+
+fn plan(rng: &mut Rng, pinned: Choice) -> Choice {
+    let slices = rng.u32(2..10);
+    pinned
+        .split(pick(rng, [Split::None, Split::Serial(slices), Split::Parallel(slices), Split::Stream]))
+        .raster(pick(rng, [Raster::AlongM, Raster::AlongN]))
+        .band(rng.u32(1..10))
+        .dependent_launch(rng.u8(..4) > 0)
+}
