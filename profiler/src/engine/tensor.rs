@@ -131,8 +131,11 @@ impl HostTensor {
         self.at([0, row.min(self.tensor.rows - 1), column.min(self.tensor.columns - 1)])
     }
 
-    /// Writes comma-separated rows, with a blank line between matrices.
-    pub fn save(&self, path: &Path) -> Result<()> {
+    /// Writes `<prefix>_<name>.mat`: comma-separated rows, with a blank line between matrices.
+    pub fn save(&self, prefix: &Path, name: &str) -> Result<()> {
+        let mut path = prefix.as_os_str().to_owned();
+        path.push(format!("_{name}.mat"));
+        let path = Path::new(&path);
         let write = || {
             let mut file = BufWriter::new(std::fs::File::create(path)?);
             let by_row = Tensor { layout: Layout::Row, ..self.tensor };

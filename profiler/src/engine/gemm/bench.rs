@@ -97,7 +97,7 @@ impl<'s> Bench<'s> {
 
     /// Gives one input other values.
     pub fn refill(&mut self, role: Role, distribution: Distribution) -> Result<()> {
-        let input = self.operand(role, 0).ok_or_else(|| Error::Invalid(format!("this case has no {role:?}")))?;
+        let input = self.operand(role, 0).ok_or_else(|| Error::Invalid(format!("this case has no {role}")))?;
         self.references.get_mut().clear();
         self.replicated.set(false);
         role.recipe(&DataOptions { distribution, ..self.data.clone() }, input.tensor.dtype).fill(self.gpu(), input)
@@ -183,14 +183,9 @@ impl<'s> Bench<'s> {
     /// Writes each operand, and the reference, as text in `<prefix>_<name>.mat`.
     pub fn save_workspace(&self, prefix: &Path) -> Result<()> {
         let reference = self.reference((Verifier::Device, Some(Accuracy::Strict)))?;
-        let named = self.inputs().map(|(role, input)| match role {
-            Role::Custom(index) => (format!("Vector{index}"), input),
-            _ => (format!("{role:?}"), input),
-        });
+        let named = self.inputs().map(|(role, input)| (role.to_string(), input));
         for (name, tensor) in named.chain([("D".into(), self.output()), ("Reference".into(), reference.expected)]) {
-            let mut path = prefix.as_os_str().to_owned();
-            path.push(format!("_{name}.mat"));
-            self.gpu().download(tensor)?.save(Path::new(&path))?;
+            self.gpu().download(tensor)?.save(prefix, &name)?;
         }
         Ok(())
     }

@@ -93,6 +93,15 @@ pub enum Role {
     Custom(usize),
 }
 
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Custom(index) => write!(f, "Vector{index}"),
+            other => fmt::Debug::fmt(other, f),
+        }
+    }
+}
+
 impl Role {
     /// The values of an input in this role.
     pub(super) fn recipe(self, data: &DataOptions, dtype: DataType) -> Recipe {
@@ -175,12 +184,12 @@ impl Case {
         for (role, operand, tensor) in self.operands() {
             let (given, needed) = (tensor.leading_dimension, tensor.line_length());
             if given < needed {
-                return refuse(format!("{role:?} has leading dimension {given}, but needs at least {needed}"));
+                return refuse(format!("{role} has leading dimension {given}, but needs at least {needed}"));
             }
             let bytes = tensor.span_bytes().saturating_add(operand.offset_bytes());
             if bytes.max(tensor.elements()) > MAX_OPERAND_BYTES {
                 let Tensor { count, rows, columns, .. } = tensor;
-                return refuse(format!("{role:?} ({count} of {rows}x{columns}) is larger than any memory"));
+                return refuse(format!("{role} ({count} of {rows}x{columns}) is larger than any memory"));
             }
             if role == Role::D && !tensor.is_nested() {
                 return refuse(format!(

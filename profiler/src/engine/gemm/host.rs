@@ -1,6 +1,8 @@
 //! The host provider: the `gemm` crate on every core. It needs no GPU.
 #![expect(unsafe_code, reason = "the gemm crate takes pointers")]
 
+use std::path::Path;
+
 use falchion::DataType;
 
 use super::reference::host::{Expected, Operands};
@@ -10,7 +12,7 @@ use crate::engine::data::DataOptions;
 use crate::engine::element::round_to;
 use crate::engine::measure::{Accuracy, Method, Timing, time_on_host};
 use crate::engine::tensor::{HostTensor, Tensor};
-use crate::engine::verify::{Verification, VerifyOptions};
+use crate::engine::verify::{Tolerance, Verification, VerifyOptions};
 use crate::engine::{Error, Result};
 
 /// Elements of all operands together. Each is held several times over, as an f64.
@@ -34,6 +36,22 @@ pub fn profile(
     verify: Option<&VerifyOptions>,
     method: Option<&Method>,
 ) -> Result<HostRun> {
+    let operands = generate(case, data)?;
+    let (sums, timing, real) = multiply(case, &operands, method)?;
+    let verification = verify.map(|options| judge(case, &operands, &sums, options)).transpose()?;
+    Ok(HostRun { verification, timing, label: format!("cpu_gemm_crate_{real}") })
+}
+
+/// Runs the case, and writes each operand and the reference as text in `<prefix>_<name>.mat`.
+pub fn save_workspace(case: &Case, data: &DataOptions, prefix: &Path) -> Result<()> {
+    let operands = generate(case, data)?;
+    operands.iter().try_for_each(|(role, input)| input.save(prefix, &role.to_string()))?;
+    output(case, &operands, &multiply(case, &operands, None)?.0)?.save(prefix, "D")?;
+    Expected::compute(case, &operands, ErrorModel::default())?.values.save(prefix, "Reference")
+}
+
+/// The case's inputs, with the values that a GPU would be given.
+pub fn generate(case: &Case, data: &DataOptions) -> Result<Operands> {
     case.check()?;
     let elements: u64 = case.operands().iter().map(|(.., tensor)| tensor.distinct().elements()).sum();
     if elements > MAX_ELEMENTS {
@@ -41,24 +59,25 @@ pub fn profile(
         return Err(Error::Unsupported(limit));
     }
     let inputs = case.operands().into_iter().filter(|&(role, ..)| role != Role::D);
-    let operands: Operands =
-        inputs.map(|(role, _, tensor)| (role, role.recipe(data, tensor.dtype).generate(tensor))).collect();
-
-    let (sums, timing, real) = match case.accum {
-        DataType::F64 | DataType::S32 => multiply(case, &operands, method, |x| x),
-        _ => multiply(case, &operands, method, |x| x as f32),
-    }?;
-    let verification = verify.map(|options| judge(case, &operands, &sums, options)).transpose()?;
-    Ok(HostRun { verification, timing, label: format!("cpu_gemm_crate_{real}") })
+    Ok(inputs.map(|(role, _, tensor)| (role, role.recipe(data, tensor.dtype).generate(tensor))).collect())
 }
 
 /// The bare sums, their time, and the name of the type that they were made in.
-fn multiply<T: Copy + Into<f64> + 'static>(
+type Product = (HostTensor, Option<Timing>, &'static str);
+
+fn multiply(case: &Case, operands: &Operands, method: Option<&Method>) -> Result<Product> {
+    match case.accum {
+        DataType::F64 | DataType::S32 => multiply_in(case, operands, method, |x| x),
+        _ => multiply_in(case, operands, method, |x| x as f32),
+    }
+}
+
+fn multiply_in<T: Copy + Into<f64> + 'static>(
     case: &Case,
     operands: &Operands,
     method: Option<&Method>,
     narrow: fn(f64) -> T,
-) -> Result<(HostTensor, Option<Timing>, &'static str)> {
+) -> Result<Product> {
     let [a, b] = [Role::A, Role::B].map(|role| &operands[&role]);
     let d = case.output().repacked(DataType::F64);
     let [left, right] = [a, b].map(|input| input.values.iter().copied().map(narrow).collect::<Vec<T>>());
@@ -87,15 +106,24 @@ fn multiply<T: Copy + Into<f64> + 'static>(
     Ok((HostTensor { tensor: d, values: sums.into_iter().map(T::into).collect() }, timing, std::any::type_name::<T>()))
 }
 
-fn judge(case: &Case, operands: &Operands, sums: &HostTensor, options: &VerifyOptions) -> Result<Verification> {
-    let model = ErrorModel::new(case, Accuracy::Strict);
+/// D as it would be stored.
+fn output(case: &Case, operands: &Operands, sums: &HostTensor) -> Result<HostTensor> {
     let wrap = |sum: f64| if case.accum == DataType::S32 { (sum as i64 as i32).into() } else { sum };
-    let finished = Expected::from_fn(case, |position| (wrap(sums.at(position)), 0.0)).finish(case, operands, model)?;
-    let dtype = case.d.dtype;
-    let mut got = HostTensor::from_fn(sums.tensor.repacked(dtype), |_, at| round_to(dtype, finished.values.at(at)));
+    let sums = Expected::from_fn(case, |position| (wrap(sums.at(position)), 0.0));
+    let finished = sums.finish(case, operands, ErrorModel::default())?.values;
+    Ok(HostTensor::from_fn(finished.tensor.repacked(case.d.dtype), |_, at| round_to(case.d.dtype, finished.at(at))))
+}
+
+fn judge(case: &Case, operands: &Operands, sums: &HostTensor, options: &VerifyOptions) -> Result<Verification> {
+    let mut got = output(case, operands, sums)?;
     if let (Some(spoil), Some(last)) = (options.spoil, got.values.len().checked_sub(1)) {
-        got.values[last] = spoil.apply(dtype, got.values[last], &got);
+        got.values[last] = spoil.apply(case.d.dtype, got.values[last], &got);
     }
-    let Expected { values, allowed } = Expected::compute(case, operands, model)?;
-    Ok(Verification::on_host(&got, &values, &allowed, options.tolerance))
+    verify(case, operands, &got, options.tolerance)
+}
+
+/// Holds a D against the host's reference, as falchion's own results are held.
+pub fn verify(case: &Case, operands: &Operands, got: &HostTensor, tolerance: Tolerance) -> Result<Verification> {
+    let Expected { values, allowed } = Expected::compute(case, operands, ErrorModel::new(case, Accuracy::Strict))?;
+    Ok(Verification::on_host(got, &values, &allowed, tolerance))
 }

@@ -18,7 +18,7 @@ const STEP: usize = 16;
 const PANEL: usize = 256;
 
 /// A case's inputs in host memory.
-pub(in crate::engine::gemm) type Operands = BTreeMap<Role, HostTensor>;
+pub type Operands = BTreeMap<Role, HostTensor>;
 
 /// Expected values, and the error allowed to each in storage order.
 pub(in crate::engine::gemm) struct Expected {
