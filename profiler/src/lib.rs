@@ -16,11 +16,15 @@ pub mod report;
 #[doc(hidden)]
 pub mod roofline;
 #[doc(hidden)]
+pub mod suite;
+#[doc(hidden)]
 pub mod sweep;
 #[doc(hidden)]
 pub mod table;
 #[doc(hidden)]
 pub mod text;
+#[doc(hidden)]
+pub mod tune;
 #[doc(hidden)]
 pub mod worker;
 

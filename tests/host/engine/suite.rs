@@ -1,0 +1,138 @@
+//! Suite files, dry runs and summaries.
+
+use std::fs;
+use std::path::Path;
+
+use falchion::{DataType, Device, Layout};
+use falchion_profiler::report::record::Disposition;
+use falchion_profiler::suite::{self, Outcome, Suite, SuiteOptions, Summary};
+
+const CLEAN: &str = "group,m,n,k,batch_count,A,B,D,accum,epilogue\n\
+                     fused,64,128,256,2,bf16:row,bf16:column,bf16:row,f32,bias_relu\n\
+                     odd,63,65,67,1,f16:column,f16:row,f16:column,f32,beta\n";
+
+fn read(text: &str) -> Result<Suite, String> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("suite.csv");
+    fs::write(&path, text).unwrap();
+    suite::read(path).map_err(|error| error.to_string())
+}
+
+fn dry_run(file: &Path, output: &Path) -> Summary {
+    let options = SuiteOptions {
+        file: file.into(),
+        output: Some(output.into()),
+        exhaustive: false,
+        dry_run: Some(Device::h100()),
+        ordinal: 0,
+        data: Default::default(),
+        method: Default::default(),
+        dependent_launch: true,
+        kernels: Vec::new(),
+    };
+    suite::run(&options, &mut |_, _, _| {}).unwrap()
+}
+
+#[test]
+fn rows_become_cases() {
+    let cases = read(CLEAN).unwrap().cases();
+    assert_eq!(cases[0].to_string(), "64x128x256 batch=2 A=bf16:row B=bf16:column D=bf16:row bias=bf16:Columns relu");
+    assert_eq!(cases[1].to_string(), "63x65x67 A=f16:column B=f16:row D=f16:column beta=1");
+    let bare = &read("m,n,k,A,B,D\n1,2,3,fe4m3:t,e4m3:n,bf16:row").unwrap().rows[0];
+    assert_eq!((bare.case.a.dtype, bare.case.b.layout, bare.case.batch_count), (DataType::E4m3, Layout::Column, 1));
+}
+
+#[test]
+fn files_read_alike_however_they_were_saved() {
+    let variants = [
+        CLEAN.replace('\n', "\r\n"),
+        format!("\u{feff}{CLEAN}"),
+        CLEAN.replace('\n', "\n\n"),
+        CLEAN.replace(',', " , "),
+        CLEAN.to_uppercase(),
+        CLEAN.replace(',', ";"),
+        format!("Shapes of our model\n{CLEAN}"),
+    ];
+    variants.iter().for_each(|text| assert_eq!(read(text), read(CLEAN), "{text}"));
+}
+
+#[test]
+fn mistakes_name_their_line_and_column() {
+    let mistakes = [
+        (CLEAN.replace("63,", "6.3,"), ":3: m: `6.3`"),
+        (CLEAN.replace("63,", "-1,"), ":3: m: -1 is too small"),
+        (CLEAN.replace("63,", ","), ":3: the cell under `m` is empty"),
+        (CLEAN.replace("f16:row,f16", "f16,f16"), ":3: B: give one type and one layout"),
+        (CLEAN.replace("f32,beta", "f64,beta"), ":3: accum: f16 is summed in f32"),
+        (CLEAN.replace("bias_relu", "bias_rlu"), ":2: epilogue `bias_rlu`"),
+        (CLEAN.replace("batch_count", "batch"), "`batch` looks like `batch_count`"),
+        (CLEAN.replace(",k,", ",depth,"), "no column `k`"),
+        (CLEAN.lines().next().unwrap().into(), "no problem"),
+    ];
+    for (text, expected) in mistakes {
+        let error = read(&text).unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn a_dry_run_fills_only_the_kernel_and_disposition() {
+    let folder = tempfile::tempdir().unwrap();
+    let (input, output) = (folder.path().join("in.csv"), folder.path().join("out.suite.csv"));
+    let rows =
+        "m,n,k,A,B,D,Note\n64,64,64,bf16:row,bf16:column,bf16:row,\"a, \"\"b\"\"\"\n8,8,8,s32:row,f64:row,u8:row,\n";
+    fs::write(&input, rows).unwrap();
+    let summary = dry_run(&input, &folder.path().join("out.csv"));
+    assert!(!summary.all_passed());
+    let kernel = summary.outcomes[0].plan.as_ref().unwrap().kernel().name();
+    let expected = format!(
+        "m,n,k,A,B,D,Note,kernel,disposition,falchion_us,cublaslt_us,speedup,best_instance_us\n\
+         64,64,64,bf16:row,bf16:column,bf16:row,\"a, \"\"b\"\"\",{kernel},not_run,,,,\n\
+         8,8,8,s32:row,f64:row,u8:row,,,not_supported,,,,\n"
+    );
+    assert_eq!(fs::read_to_string(&output).unwrap(), expected);
+    // The output is a suite too, and running it in place changes nothing.
+    dry_run(&output, &output);
+    assert_eq!(fs::read_to_string(&output).unwrap(), expected);
+}
+
+#[test]
+fn means_are_geometric_and_count_only_rows_that_passed() {
+    let rows = read(CLEAN).unwrap().rows;
+    let outcome = |row: usize, disposition, cublaslt_us| Outcome {
+        disposition,
+        falchion_us: Some(10.0),
+        cublaslt_us,
+        ..Outcome::new(&rows[row])
+    };
+    let outcomes = vec![
+        outcome(0, Disposition::Passed, Some(5.0)),
+        outcome(0, Disposition::Passed, Some(80.0)),
+        outcome(0, Disposition::Passed, None),
+        outcome(0, Disposition::Incorrect, Some(1000.0)),
+        outcome(1, Disposition::Passed, Some(160.0)),
+    ];
+    let text = Summary { outcomes, output: None }.to_string();
+    let lines: Vec<_> =
+        text.lines().skip(2).map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+    let expected = [
+        "fused 2/4 2.000 0.500 -",
+        "odd 1/1 16.000 16.000 -",
+        "aligned rows 2/4 2.000 0.500 -",
+        "unaligned rows 1/1 16.000 16.000 -",
+        "all rows 3/5 4.000 0.500 -",
+        "5 rows: 1 incorrect, 4 passed",
+    ];
+    assert_eq!(lines, expected);
+}
+
+#[test]
+fn random_shapes_are_seeded_and_log_uniform() {
+    let text = suite::random_shapes(7, 400);
+    assert_eq!(text, suite::random_shapes(7, 400));
+    assert_ne!(text, suite::random_shapes(8, 400));
+    let sides: Vec<_> = read(&text).unwrap().cases().iter().flat_map(|case| [case.m, case.n, case.k]).collect();
+    assert!(sides.len() == 1200 && sides.iter().all(|side| side % 8 == 0 && (8..=16384).contains(side)));
+    // 362 is the geometric middle of the range.
+    assert!((540..660).contains(&sides.iter().filter(|&&side| side < 362).count()));
+}
