@@ -4,7 +4,7 @@ use std::fmt;
 
 use cudarc::driver::CudaContext;
 use cudarc::driver::sys::CUdevice_attribute as Attribute;
-use falchion_core::{Arch, ArchLimits};
+use falchion_core::Arch;
 
 use crate::{Error, Kernel, Result, driver};
 
@@ -19,12 +19,20 @@ pub struct Device {
     pub compute_capability: u32,
     /// The multiprocessors to spread work over.
     pub multiprocessors: u32,
+    /// The threads that one multiprocessor can hold.
+    pub threads_per_sm: u32,
+    /// The blocks that one multiprocessor can hold.
+    pub blocks_per_sm: u32,
+    /// The 32-bit registers of one multiprocessor.
+    pub registers_per_sm: u32,
     /// Shared memory that one block may opt in to.
     pub smem_bytes_per_block: u32,
     /// Shared memory of one multiprocessor.
     pub smem_bytes_per_sm: u32,
     /// The size of the L2 cache.
     pub l2_bytes: u64,
+    /// The size of the memory.
+    pub memory_bytes: u64,
     /// The multiprocessors' top clock.
     pub clock_mhz: u32,
     /// The memory's bandwidth on paper, in 10^9 bytes a second.
@@ -40,9 +48,13 @@ impl Device {
             name: "NVIDIA H100 80GB HBM3".into(),
             compute_capability: 90,
             multiprocessors: 132,
+            threads_per_sm: 2048,
+            blocks_per_sm: 32,
+            registers_per_sm: 1 << 16,
             smem_bytes_per_block: 227 << 10,
             smem_bytes_per_sm: 228 << 10,
             l2_bytes: 50 << 20,
+            memory_bytes: 80 << 30,
             clock_mhz: 1980,
             memory_gb_per_s: 3352,
             driver_version: None,
@@ -51,7 +63,13 @@ impl Device {
 
     /// An H200 SXM.
     pub fn h200() -> Self {
-        Self { name: "NVIDIA H200".into(), l2_bytes: 60 << 20, memory_gb_per_s: 4814, ..Self::h100() }
+        Self {
+            name: "NVIDIA H200".into(),
+            l2_bytes: 60 << 20,
+            memory_bytes: 141 << 30,
+            memory_gb_per_s: 4814,
+            ..Self::h100()
+        }
     }
 
     /// An A100 SXM with 80 GB.
@@ -60,9 +78,13 @@ impl Device {
             name: "NVIDIA A100-SXM4-80GB".into(),
             compute_capability: 80,
             multiprocessors: 108,
+            threads_per_sm: 2048,
+            blocks_per_sm: 32,
+            registers_per_sm: 1 << 16,
             smem_bytes_per_block: 163 << 10,
             smem_bytes_per_sm: 164 << 10,
             l2_bytes: 40 << 20,
+            memory_bytes: 80 << 30,
             clock_mhz: 1410,
             memory_gb_per_s: 2039,
             driver_version: None,
@@ -84,9 +106,13 @@ impl Device {
             compute_capability: 10 * get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
                 + get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
             multiprocessors: get(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            threads_per_sm: get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
+            blocks_per_sm: get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR)?,
+            registers_per_sm: get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR)?,
             smem_bytes_per_block: get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
             smem_bytes_per_sm: get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)?,
             l2_bytes: get(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?.into(),
+            memory_bytes: context.total_mem().map_err(Error::driver("cuDeviceTotalMem"))? as u64,
             clock_mhz: get(Attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE)? / 1000,
             // Two transfers a clock.
             memory_gb_per_s: (2 * memory_khz * bus_bytes / 1_000_000) as u32,
@@ -105,8 +131,14 @@ impl Device {
 
     /// The blocks of `kernel` that one multiprocessor holds.
     pub(crate) fn resident_blocks(&self, kernel: &Kernel) -> u32 {
-        let by_smem = self.smem_bytes_per_sm / (kernel.smem_bytes() + ArchLimits::RESERVED_SMEM_BYTES);
-        kernel.resources.resident_blocks.min(by_smem).max(1)
+        let fitting = self.occupancy(kernel.threads(), kernel.registers(), kernel.smem_bytes()).blocks;
+        kernel.resources.resident_blocks.min(fitting).max(1)
+    }
+
+    /// The clusters, or lone blocks, of `kernel` that the GPU holds at once.
+    pub(crate) fn resident_workers(&self, kernel: &Kernel) -> u32 {
+        let blocks = kernel.instance().cluster.volume();
+        (self.multiprocessors_for_clusters(blocks) * self.resident_blocks(kernel) / blocks).max(1)
     }
 
     /// The multiprocessors that clusters of `blocks` can fill. A cluster stays inside one group of 16

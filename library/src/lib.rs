@@ -33,6 +33,7 @@ mod error;
 mod handle;
 #[cfg(feature = "jit")]
 pub mod jit;
+mod launch;
 mod manifest;
 mod op;
 mod plan;
@@ -51,6 +52,7 @@ pub use falchion_core::{
     Types, UnknownWord, VectorInput,
 };
 pub use handle::Handle;
+pub use launch::{LaunchBounds, LaunchFormat, Limiter, Occupancy};
 pub use manifest::{Kernel, kernels, offers};
 pub use op::{Activation, Gemm, Operation, Precision};
 pub use plan::Plan;

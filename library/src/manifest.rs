@@ -55,6 +55,12 @@ impl Kernel {
         Self { instance, resources, main, finish, repack }
     }
 
+    /// For falchion's own tests: the code that multiplies.
+    #[doc(hidden)]
+    pub fn binary(&self) -> &'static Binary {
+        self.main
+    }
+
     /// Its name, which tells every parameter apart and is the same in every release.
     pub fn name(&self) -> &'static str {
         self.main.entry

@@ -59,6 +59,17 @@ impl Plan {
         self.predicted_us
     }
 
+    /// The blocks that multiply. Each stays resident and takes one piece of work after another.
+    pub fn grid(&self) -> u32 {
+        if self.multiplies() { self.tiling.workers() * self.kernel.instance().cluster.volume() } else { 0 }
+    }
+
+    /// The pieces of work (tiles, or shares of them) over as many as the GPU takes at once. At 2.25, two
+    /// waves are full and a third is a quarter full.
+    pub fn waves(&self) -> f64 {
+        if self.multiplies() { f64::from(self.tiling.items()) / f64::from(self.tiling.capacity) } else { 0.0 }
+    }
+
     /// For falchion's own tests: the workers, and the schedule that they receive.
     #[doc(hidden)]
     pub fn schedule(&self) -> Option<(u32, Schedule)> {
@@ -96,7 +107,7 @@ impl fmt::Display for Plan {
                 write!(f, "{name} {}, ", if repacking.transposes() { "transposed" } else { "repacked" })?;
             }
         }
-        let blocks = self.tiling.workers() * self.kernel.instance().cluster.volume();
+        let blocks = self.grid();
         write!(
             f,
             "{tiles} tiles of {k_steps} steps on {blocks} blocks in {} waves, split {split}",

@@ -54,14 +54,13 @@ impl Tiling {
         if tiles > MAX_INDEX {
             return Err(Refusal::Limit("the problem has 2^31 tiles or more; split the batch"));
         }
-        let blocks = device.multiprocessors_for_clusters(cluster.volume()) * device.resident_blocks(kernel);
         Ok(Self {
             tile,
             tiles_m,
             tiles_n,
             tiles: tiles as u32,
             k_steps: problem.k.div_ceil(tile.k),
-            capacity: (blocks / cluster.volume()).max(1),
+            capacity: device.resident_workers(kernel),
             shared_tiles: 0,
             shares: 0,
             split: Split::None,
