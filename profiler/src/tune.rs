@@ -107,7 +107,7 @@ pub fn run(cases: &[Case], options: &TuneOptions, on_row: &mut dyn FnMut(usize, 
     for (index, case) in cases.iter().enumerate() {
         let mut outcome = Outcome { case: case.clone(), winner: None, cublaslt_us: None, troubles: Vec::new() };
         let error = contest(&session, options, &mut outcome).err();
-        outcome.troubles.extend(error.as_ref().map(Error::to_string));
+        outcome.troubles.extend(error.as_ref().map(|error| session.gpu().describe(error)));
         if let Some((plan, us)) = &outcome.winner {
             let mut tuning = Tuning::new(&device);
             case.with_placeholders(Choice::default(), |gemm| tuning.record(gemm, plan.choice(), *us))??;

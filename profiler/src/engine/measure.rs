@@ -218,6 +218,7 @@ impl Stopwatch<'_> {
     /// Runs each contender once, to load its code and size its workspace, and then times one call.
     fn lone_calls(&self, contenders: &[&Contender]) -> Result<Vec<f64>> {
         let lone_call = |contender: &&Contender| {
+            self.gpu.suspect(contender.name.clone());
             self.gpu.expect_seconds(2.0 * self.slowest_call_seconds);
             contender.enqueue(0)?;
             self.gpu.rest(HEAD_START_US)?;
@@ -225,7 +226,12 @@ impl Stopwatch<'_> {
             self.gpu.finish()?;
             Ok(span.call_us()?.max(1.0))
         };
-        contenders.iter().map(lone_call).collect()
+        let times_us = contenders.iter().map(lone_call).collect::<Result<_>>()?;
+        self.gpu.suspect(match contenders {
+            [only] => only.name.clone(),
+            _ => format!("{} contenders in turns", contenders.len()),
+        });
+        Ok(times_us)
     }
 
     /// Times contenders, each given with its rough time, in turns.

@@ -71,12 +71,12 @@ pub fn run(options: &SuiteOptions, on_row: &mut dyn FnMut(usize, usize, &Outcome
             session.as_ref().map_or(Ok(()), |session| measure::row(session, options, choice, &mut outcome))
         });
         if let Err(error) = ran {
+            outcome.disposition = disposition_of(&error);
+            outcome.notes.push(session.as_ref().map_or(error.to_string(), |session| session.gpu().describe(&error)));
             if error.poisons_context() {
                 // Dropping it could wait for the kernel.
                 std::mem::forget(session.take());
             }
-            outcome.disposition = disposition_of(&error);
-            outcome.notes.push(error.to_string());
         }
         output.as_mut().map_or(Ok(()), |output| output.push(&row.cells, &outcome))?;
         on_row(suite.rows.len(), index, &outcome);

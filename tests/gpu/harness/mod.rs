@@ -19,12 +19,14 @@ const WORKER_VARIABLE: &str = "FALCHION_TEST_WORKER";
 /// Starts a line of a worker's output that is a [`Reply`], and not a kernel's `printf`.
 const REPLY_MARK: &str = "reply: ";
 
+type Body = dyn Fn(&Rig) -> Result<()>;
+
 /// One test. It reports through the rig, and returns an error only if it cannot go on.
 pub struct Test {
     name: String,
     /// The one kernel that it is about, if there is one.
     kernel: Option<&'static Kernel>,
-    body: Box<dyn Fn(&Rig) -> Result<()>>,
+    body: Box<Body>,
 }
 
 impl Test {

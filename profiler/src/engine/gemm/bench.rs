@@ -221,6 +221,7 @@ impl<'s> Bench<'s> {
 
     fn enqueue_once(&self, contender: &Contender) -> Result<()> {
         self.reset_output()?;
+        self.gpu().suspect(contender.name.clone());
         self.gpu().expect_seconds(self.slowest_call_seconds());
         contender.enqueue(0)
     }

@@ -5,7 +5,7 @@ mod info;
 mod memory;
 mod programs;
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -33,6 +33,8 @@ pub struct Gpu {
     patience: Cell<Duration>,
     /// The longest that the work enqueued since the last wait could honestly take.
     expected_seconds: Cell<f64>,
+    /// The contenders that were started last.
+    suspects: RefCell<String>,
 }
 
 impl Gpu {
@@ -54,6 +56,7 @@ impl Gpu {
             placement: Cell::new(Placement::Guarded),
             patience: Cell::new(Duration::from_secs(10)),
             expected_seconds: Cell::new(0.0),
+            suspects: RefCell::default(),
         })
     }
 
@@ -109,6 +112,19 @@ impl Gpu {
     /// Replaces a library's error by the fault of an earlier kernel, if that is what caused it.
     pub fn blame(&self, error: Error) -> Error {
         self.is_idle().err().filter(Error::poisons_context).unwrap_or(error)
+    }
+
+    /// Notes who runs next, for [`Self::describe`].
+    pub(crate) fn suspect(&self, names: String) {
+        self.suspects.replace(names);
+    }
+
+    /// An error's text; for a fault or a hang, with what was running.
+    pub fn describe(&self, error: &Error) -> String {
+        match self.suspects.borrow() {
+            names if error.poisons_context() && !names.is_empty() => format!("{error}, while running {names}"),
+            _ => error.to_string(),
+        }
     }
 
     /// Records what `enqueue` puts on the stream as a graph that is ready to launch; none if that is nothing.
