@@ -1,5 +1,6 @@
 //! The tests that need no GPU.
 
+mod c_api;
 mod engine;
 mod generator;
 mod library;

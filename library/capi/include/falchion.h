@@ -1,0 +1,339 @@
+/* falchion's C interface. Link with -lfalchion_c; see docs/c-api.md.
+ * Generated from the crate falchion-capi. Do not edit. */
+
+#ifndef FALCHION_H
+#define FALCHION_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+// In `flags`: beta * C is added after the activation instead of before it.
+#define FALCHION_RESIDUAL 1
+
+// In `flags`: no kernel starts before the one ahead of it in the stream has finished.
+#define FALCHION_NO_DEPENDENT_LAUNCH 2
+
+// Runs operations on one stream. Any thread may use it, unless that is the per-thread stream.
+typedef struct falchion_handle falchion_handle;
+
+// What a call returns. After any but FALCHION_OK, `falchion_last_error` says more. Later versions may add some.
+typedef uint32_t falchion_status;
+
+// An element type. Zero marks an operand or a vector as absent.
+typedef uint32_t falchion_type;
+
+// Which elements of a matrix are adjacent.
+typedef uint32_t falchion_layout;
+
+// A matrix, or a batch of them, in device memory. Distances are in elements.
+typedef struct falchion_matrix {
+  // The first element, aligned to its own size.
+  const void *data;
+  // The type of the elements.
+  falchion_type dtype;
+  // Which elements are adjacent.
+  falchion_layout layout;
+  // Between rows if it is row-major, or else between columns. Zero means packed.
+  size_t leading_dimension;
+  // Between the matrices of a batch. With zero, one input serves the whole batch.
+  size_t batch_stride;
+} falchion_matrix;
+
+// What a vector has a value for.
+typedef uint32_t falchion_axis;
+
+// Adjacent values in device memory that are broadcast over D. It is absent if it is all zero.
+typedef struct falchion_vector {
+  // The first value.
+  const void *data;
+  // The type of the values.
+  falchion_type dtype;
+  // What there is a value for.
+  falchion_axis axis;
+  // Elements between the vectors of a batch. With zero, one serves the whole batch.
+  size_t batch_stride;
+} falchion_vector;
+
+// The function that an epilogue applies. Zero is none.
+typedef uint32_t falchion_activation;
+
+// Precision to give up for speed. Each applies to the types that it names.
+typedef uint32_t falchion_precision;
+
+// A value for one of the names in a spec's own epilogue.
+typedef struct falchion_input {
+  // The name.
+  const char *name;
+  // Its vector, if it has one.
+  struct falchion_vector vector;
+  // Otherwise its scalar.
+  double scalar;
+} falchion_input;
+
+// How the sum along k is shared out. Zero lets the dispatcher choose.
+typedef uint32_t falchion_split;
+
+// The direction in which a band of tiles is walked. Zero lets the dispatcher choose.
+typedef uint32_t falchion_raster;
+
+// Pins parts of a plan. The dispatcher decides whatever is zero.
+typedef struct falchion_choice {
+  // A kernel's name, or NULL.
+  const char *kernel;
+  // How k is shared out.
+  falchion_split split;
+  // The slices of a serial or parallel split.
+  uint32_t slices;
+  // The order of tiles.
+  falchion_raster raster;
+  // The tiles across a band.
+  uint32_t band;
+} falchion_choice;
+
+// D = scale_d * activation(alpha * scale_a * scale_b * A B + beta * C + bias), for each matrix of a batch.
+// Start it with `falchion_gemm_init`. C is not read when beta is 0, nor A and B when alpha or k is.
+typedef struct falchion_gemm {
+  // The size of this struct as the caller was compiled.
+  size_t size;
+  // Rows of A, C and D.
+  size_t m;
+  // Columns of B, C and D.
+  size_t n;
+  // Columns of A and rows of B.
+  size_t k;
+  // How many products there are.
+  size_t batch_count;
+  // m x k.
+  struct falchion_matrix a;
+  // k x n.
+  struct falchion_matrix b;
+  // m x n, of D's type. It may be a copy of `d`; otherwise nothing may share an element with D.
+  struct falchion_matrix c;
+  // m x n. It is written.
+  struct falchion_matrix d;
+  // Multiplies the product.
+  double alpha;
+  // Multiplies C.
+  double beta;
+  // Of D's type, or f32.
+  struct falchion_vector bias;
+  // A's f32 scale.
+  struct falchion_vector scale_a;
+  // B's f32 scale.
+  struct falchion_vector scale_b;
+  // The result's f32 scale.
+  struct falchion_vector scale_d;
+  // The function to apply, or zero.
+  falchion_activation activation;
+  // What to give up for speed.
+  falchion_precision precision;
+  // FALCHION_RESIDUAL and FALCHION_NO_DEPENDENT_LAUNCH, joined with `|`.
+  uint32_t flags;
+  // How many `inputs` there are.
+  uint32_t input_count;
+  // The name of a spec's own epilogue to use in place of the built-in one, or NULL.
+  const char *custom;
+  // That epilogue's vectors and scalars.
+  const struct falchion_input *inputs;
+  // What is pinned.
+  struct falchion_choice choice;
+} falchion_gemm;
+
+// How an operation would run.
+typedef struct falchion_plan {
+  // Set this to `sizeof(falchion_plan)` first.
+  size_t size;
+  // The choice that pins this plan. The kernel's name lasts as long as the library.
+  struct falchion_choice choice;
+  // The scratch memory that a run needs.
+  size_t workspace_bytes;
+  // The cost model's estimate of the time on the GPU.
+  double predicted_us;
+} falchion_plan;
+
+// The call succeeded.
+#define FALCHION_OK 0
+
+// An argument is wrong. Nothing was launched.
+#define FALCHION_INVALID_ARGUMENT 1
+
+// The problem is valid, but no kernel in this build, or not the pinned one, can run it here.
+#define FALCHION_UNSUPPORTED 2
+
+// There is no usable NVIDIA driver, or no such GPU.
+#define FALCHION_NO_GPU 3
+
+// The CUDA driver reported a failure.
+#define FALCHION_DRIVER_ERROR 4
+
+// A tuning file cannot be read, or does not suit this GPU or this build.
+#define FALCHION_TUNING_ERROR 5
+
+// A spec cannot be read or compiled.
+#define FALCHION_SPEC_ERROR 6
+
+// A fault in falchion itself.
+#define FALCHION_INTERNAL_ERROR 7
+
+// IEEE half precision.
+#define FALCHION_F16 1
+
+// bfloat16.
+#define FALCHION_BF16 2
+
+// IEEE single precision. With FALCHION_PRECISION_TF32 it is multiplied as tf32.
+#define FALCHION_F32 3
+
+// IEEE double precision.
+#define FALCHION_F64 4
+
+// 8-bit float with 4 exponent bits and no infinity.
+#define FALCHION_E4M3 5
+
+// 8-bit float with 5 exponent bits.
+#define FALCHION_E5M2 6
+
+// Signed 8-bit integer.
+#define FALCHION_S8 7
+
+// Unsigned 8-bit integer.
+#define FALCHION_U8 8
+
+// Signed 32-bit integer.
+#define FALCHION_S32 9
+
+// Each row is contiguous.
+#define FALCHION_ROW_MAJOR 0
+
+// Each column is contiguous.
+#define FALCHION_COLUMN_MAJOR 1
+
+// One value for all of D.
+#define FALCHION_PER_MATRIX 0
+
+// One for each of D's m rows.
+#define FALCHION_PER_ROW 1
+
+// One for each of D's n columns.
+#define FALCHION_PER_COLUMN 2
+
+// max(x, 0).
+#define FALCHION_RELU 1
+
+// GELU in its tanh form.
+#define FALCHION_GELU 2
+
+// x / (1 + exp(-x)).
+#define FALCHION_SILU 3
+
+// Inputs are used whole, and summed in f32, f64 or s32.
+#define FALCHION_PRECISION_FULL 0
+
+// f32 inputs are rounded to 10 bits of mantissa.
+#define FALCHION_PRECISION_TF32 1
+
+// f16 products are summed in f16.
+#define FALCHION_PRECISION_F16_ACCUMULATION 2
+
+// fp8 products are summed with about 14 bits.
+#define FALCHION_PRECISION_FAST_FP8_ACCUMULATION 3
+
+// It is not.
+#define FALCHION_SPLIT_NONE 1
+
+// In slices, which the last to finish adds.
+#define FALCHION_SPLIT_SERIAL 2
+
+// In slices, which a second kernel adds.
+#define FALCHION_SPLIT_PARALLEL 3
+
+// Stream-K.
+#define FALCHION_SPLIT_STREAM 4
+
+// Down D.
+#define FALCHION_RASTER_ALONG_M 1
+
+// Across D.
+#define FALCHION_RASTER_ALONG_N 2
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// The library's version, such as "0.1.0".
+const char *falchion_version(void);
+
+// The name of a built-in kernel, counting from 0, or NULL past the last. It needs no GPU.
+const char *falchion_kernel_name(size_t index);
+
+// Sets `size`, sets `alpha` and `batch_count` to 1, and zeroes the rest.
+//
+// # Safety
+// `size` is `sizeof *gemm`.
+falchion_status falchion_gemm_init(struct falchion_gemm *gemm, size_t size);
+
+// Says how `gemm` would run. Its data pointers may be NULL, which counts as fully aligned.
+//
+// # Safety
+// The structs, and the strings and the array that `gemm` points to, are valid during the call.
+falchion_status falchion_gemm_plan(struct falchion_handle *handle,
+                                   const struct falchion_gemm *gemm,
+                                   struct falchion_plan *plan);
+
+// Enqueues `gemm` on the handle's stream, with the handle's own workspace. It may be captured into a graph.
+//
+// # Safety
+// As `falchion_gemm_plan`. The device memory must hold what is described, until the work has run.
+falchion_status falchion_gemm_run(struct falchion_handle *handle, const struct falchion_gemm *gemm);
+
+// Enqueues `gemm` with the caller's workspace, of at least the plan's `workspace_bytes`. That needs no
+// alignment and no initial value.
+//
+// # Safety
+// As `falchion_gemm_run`. Nothing else may use the workspace until the work has run.
+falchion_status falchion_gemm_run_with(struct falchion_handle *handle,
+                                       const struct falchion_gemm *gemm,
+                                       void *workspace,
+                                       size_t workspace_bytes);
+
+// Makes a handle for a stream (a `cudaStream_t` or `CUstream`; NULL is the legacy default stream) of a
+// GPU's primary context, which is the one that the CUDA runtime uses. On failure `*handle` is NULL.
+//
+// # Safety
+// The stream must outlive the handle.
+falchion_status falchion_handle_create(int device, void *stream, struct falchion_handle **handle);
+
+// Frees a handle, which waits for the GPU. Captured graphs keep what they need. NULL is ignored.
+//
+// # Safety
+// No thread may use the handle from now on.
+void falchion_handle_destroy(struct falchion_handle *handle);
+
+// Follows the tuning file at `path`, in place of any earlier one. A file from another model of GPU, or one
+// that names a kernel that the handle lacks, is FALCHION_TUNING_ERROR and changes nothing.
+//
+// # Safety
+// `path` is a C string.
+falchion_status falchion_handle_load_tuning(struct falchion_handle *handle, const char *path);
+
+// As `falchion_handle_load_tuning`, given the file's contents.
+//
+// # Safety
+// `contents` is a C string.
+falchion_status falchion_handle_set_tuning(struct falchion_handle *handle, const char *contents);
+
+// Compiles the spec at `path`, through the cache, and adds its kernels to those that the handle chooses
+// among. It needs NVRTC, and a library built with the `jit` feature.
+//
+// # Safety
+// `path` is a C string.
+falchion_status falchion_handle_add_spec(struct falchion_handle *handle, const char *path);
+
+// Why this thread's latest failed call failed, as UTF-8; never NULL. It lasts until the thread's next failure.
+const char *falchion_last_error(void);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* FALCHION_H */

@@ -1,0 +1,330 @@
+//! The general matrix product.
+
+use std::ffi::{c_char, c_void};
+use std::slice;
+
+use falchion::{Dispatcher, Gemm, Layout, Matrix, MatrixMut, Shape, Workspace};
+
+use crate::arguments::{check_pointer, check_size, sized, text};
+use crate::status::{Outcome, falchion_status, invalid, report};
+use crate::vocabulary::*;
+use crate::{falchion_choice, falchion_handle, falchion_plan};
+
+/// In `flags`: beta * C is added after the activation instead of before it.
+pub const FALCHION_RESIDUAL: u32 = 1;
+/// In `flags`: no kernel starts before the one ahead of it in the stream has finished.
+pub const FALCHION_NO_DEPENDENT_LAUNCH: u32 = 2;
+
+/// Far more than any epilogue has, so a larger count is a mistake.
+const MAX_INPUTS: usize = 64;
+
+/// A matrix, or a batch of them, in device memory. Distances are in elements.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(C)]
+pub struct falchion_matrix {
+    /// The first element, aligned to its own size.
+    pub data: *const c_void,
+    /// The type of the elements.
+    pub dtype: falchion_type,
+    /// Which elements are adjacent.
+    pub layout: falchion_layout,
+    /// Between rows if it is row-major, or else between columns. Zero means packed.
+    pub leading_dimension: usize,
+    /// Between the matrices of a batch. With zero, one input serves the whole batch.
+    pub batch_stride: usize,
+}
+
+/// Adjacent values in device memory that are broadcast over D. It is absent if it is all zero.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct falchion_vector {
+    /// The first value.
+    pub data: *const c_void,
+    /// The type of the values.
+    pub dtype: falchion_type,
+    /// What there is a value for.
+    pub axis: falchion_axis,
+    /// Elements between the vectors of a batch. With zero, one serves the whole batch.
+    pub batch_stride: usize,
+}
+
+/// A value for one of the names in a spec's own epilogue.
+#[repr(C)]
+pub struct falchion_input {
+    /// The name.
+    pub name: *const c_char,
+    /// Its vector, if it has one.
+    pub vector: falchion_vector,
+    /// Otherwise its scalar.
+    pub scalar: f64,
+}
+
+/// D = scale_d * activation(alpha * scale_a * scale_b * A B + beta * C + bias), for each matrix of a batch.
+/// Start it with `falchion_gemm_init`. C is not read when beta is 0, nor A and B when alpha or k is.
+#[repr(C)]
+pub struct falchion_gemm {
+    /// The size of this struct as the caller was compiled.
+    pub size: usize,
+    /// Rows of A, C and D.
+    pub m: usize,
+    /// Columns of B, C and D.
+    pub n: usize,
+    /// Columns of A and rows of B.
+    pub k: usize,
+    /// How many products there are.
+    pub batch_count: usize,
+    /// m x k.
+    pub a: falchion_matrix,
+    /// k x n.
+    pub b: falchion_matrix,
+    /// m x n, of D's type. It may be a copy of `d`; otherwise nothing may share an element with D.
+    pub c: falchion_matrix,
+    /// m x n. It is written.
+    pub d: falchion_matrix,
+    /// Multiplies the product.
+    pub alpha: f64,
+    /// Multiplies C.
+    pub beta: f64,
+    /// Of D's type, or f32.
+    pub bias: falchion_vector,
+    /// A's f32 scale.
+    pub scale_a: falchion_vector,
+    /// B's f32 scale.
+    pub scale_b: falchion_vector,
+    /// The result's f32 scale.
+    pub scale_d: falchion_vector,
+    /// The function to apply, or zero.
+    pub activation: falchion_activation,
+    /// What to give up for speed.
+    pub precision: falchion_precision,
+    /// FALCHION_RESIDUAL and FALCHION_NO_DEPENDENT_LAUNCH, joined with `|`.
+    pub flags: u32,
+    /// How many `inputs` there are.
+    pub input_count: u32,
+    /// The name of a spec's own epilogue to use in place of the built-in one, or NULL.
+    pub custom: *const c_char,
+    /// That epilogue's vectors and scalars.
+    pub inputs: *const falchion_input,
+    /// What is pinned.
+    pub choice: falchion_choice,
+}
+
+/// Whether the operation will touch memory. A plan needs no addresses, though it heeds their alignment.
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Plan,
+    Run,
+}
+
+/// Turns a descriptor's parts into views.
+struct Views<'a> {
+    gemm: &'a falchion_gemm,
+    purpose: Purpose,
+}
+
+impl<'a> Views<'a> {
+    fn address(&self, data: *const c_void, argument: &str) -> Outcome<u64> {
+        let falchion_gemm { m, n, k, batch_count, alpha, custom, .. } = *self.gemm;
+        let has_product = k > 0 && (alpha != 0.0 || !custom.is_null());
+        let is_used = m > 0 && n > 0 && batch_count > 0 && (has_product || !matches!(argument, "a" | "b"));
+        if data.is_null() && is_used && self.purpose == Purpose::Run {
+            return Err(invalid(argument, "its data is NULL"));
+        }
+        Ok(data.addr() as u64)
+    }
+
+    fn shape(&self, matrix: falchion_matrix, rows: usize, columns: usize, argument: &str) -> Outcome<Shape> {
+        let packed = Shape::new(rows, columns, decode(LAYOUTS, matrix.layout, "layout", argument)?);
+        let one =
+            if matrix.leading_dimension == 0 { packed } else { packed.leading_dimension(matrix.leading_dimension) };
+        Ok(one.batched(self.gemm.batch_count, matrix.batch_stride))
+    }
+
+    /// # Safety
+    /// As for [`Self::gemm`].
+    unsafe fn input(
+        &self,
+        matrix: falchion_matrix,
+        [rows, columns]: [usize; 2],
+        argument: &str,
+    ) -> Outcome<Matrix<'a>> {
+        let (dtype, shape) =
+            (decode(TYPES, matrix.dtype, "type", argument)?, self.shape(matrix, rows, columns, argument)?);
+        // SAFETY: the caller vouches for the memory.
+        Ok(unsafe { Matrix::from_raw(self.address(matrix.data, argument)?, dtype, shape) })
+    }
+
+    /// # Safety
+    /// As for [`Self::gemm`].
+    unsafe fn vector(&self, vector: falchion_vector, argument: &str) -> Outcome<Option<Matrix<'a>>> {
+        if vector.dtype == 0 && vector.data.is_null() {
+            return Ok(None);
+        }
+        let falchion_gemm { m, n, batch_count, .. } = *self.gemm;
+        let sizes = [(FALCHION_PER_MATRIX, (1, 1)), (FALCHION_PER_ROW, (m, 1)), (FALCHION_PER_COLUMN, (1, n))];
+        let (rows, columns) = decode(&sizes, vector.axis, "axis", argument)?;
+        let shape = Shape::new(rows, columns, Layout::Row).batched(batch_count, vector.batch_stride);
+        let dtype = decode(TYPES, vector.dtype, "type", argument)?;
+        // SAFETY: the caller vouches for the memory.
+        Ok(Some(unsafe { Matrix::from_raw(self.address(vector.data, argument)?, dtype, shape) }))
+    }
+
+    /// # Safety
+    /// The descriptor's strings and array are valid. If the result is run, so is its device memory.
+    unsafe fn gemm(&self, dispatcher: &Dispatcher) -> Outcome<Gemm<'a>> {
+        let given @ &falchion_gemm { m, n, k, a, b, c, d, beta, flags, .. } = self.gemm;
+        if flags & !(FALCHION_RESIDUAL | FALCHION_NO_DEPENDENT_LAUNCH) != 0 {
+            return Err(invalid("flags", format_args!("{flags:#x} has unknown bits; use constants from falchion.h")));
+        }
+        let (d_type, d_shape) = (decode(TYPES, d.dtype, "type", "d")?, self.shape(d, m, n, "d")?);
+        // SAFETY: the caller vouches for every pointer that is followed here.
+        unsafe {
+            let output = MatrixMut::from_raw(self.address(d.data, "d")?, d_type, d_shape);
+            let mut gemm = Gemm::new(self.input(a, [m, k], "a")?, self.input(b, [k, n], "b")?, output)
+                .alpha(given.alpha)
+                .precision(decode(PRECISIONS, given.precision, "precision", "precision")?)
+                .choice(given.choice.decode(dispatcher)?.dependent_launch(flags & FALCHION_NO_DEPENDENT_LAUNCH == 0));
+            gemm = match c {
+                _ if beta == 0.0 => gemm,
+                falchion_matrix { dtype: 0, .. } => {
+                    return Err(invalid("c", "beta is not 0, so set it; it may be `d`"));
+                }
+                _ if c.data != d.data || c.data.is_null() => gemm.add(beta, self.input(c, [m, n], "c")?),
+                _ if c.dtype == d.dtype && self.shape(c, m, n, "c")? == d_shape => gemm.accumulate(beta),
+                _ => return Err(invalid("c", "it has d's address but not its type or strides; make it a copy of `d`")),
+            };
+            if flags & FALCHION_RESIDUAL != 0 {
+                gemm = gemm.residual();
+            }
+            if given.activation != 0 {
+                gemm = gemm.activation(decode(ACTIVATIONS, given.activation, "activation", "activation")?);
+            }
+            for (vector, argument, attach) in [
+                (given.bias, "bias", Gemm::bias as fn(_, _) -> _),
+                (given.scale_a, "scale_a", Gemm::scale_a),
+                (given.scale_b, "scale_b", Gemm::scale_b),
+                (given.scale_d, "scale_d", Gemm::scale_d),
+            ] {
+                gemm = self.vector(vector, argument)?.into_iter().fold(gemm, attach);
+            }
+            self.with_custom(gemm)
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::gemm`].
+    unsafe fn with_custom(&self, mut gemm: Gemm<'a>) -> Outcome<Gemm<'a>> {
+        let (falchion_gemm { custom, inputs, .. }, count) = (self.gemm, self.gemm.input_count as usize);
+        if count > MAX_INPUTS {
+            return Err(invalid("input_count", format_args!("{count} is past the limit of {MAX_INPUTS}")));
+        }
+        // SAFETY: the caller vouches for every pointer that is followed here.
+        unsafe {
+            if !custom.is_null() {
+                gemm = gemm.custom(text(*custom, "custom")?);
+            }
+            if count == 0 {
+                return Ok(gemm);
+            }
+            check_pointer(*inputs, "inputs")?;
+            for input in slice::from_raw_parts(*inputs, count) {
+                let name = text(input.name, "inputs")?;
+                gemm = match self.vector(input.vector, "inputs")? {
+                    Some(vector) => gemm.vector(name, vector),
+                    None => gemm.scalar(name, input.scalar),
+                };
+            }
+        }
+        Ok(gemm)
+    }
+}
+
+/// # Safety
+/// As for `falchion_gemm_run`, apart from device memory if the purpose is to plan.
+unsafe fn with_gemm(
+    handle: *mut falchion_handle,
+    gemm: *const falchion_gemm,
+    purpose: Purpose,
+    work: impl FnOnce(&falchion::Handle, &Gemm<'_>) -> Outcome,
+) -> falchion_status {
+    // SAFETY: the caller vouches for both.
+    report(|| unsafe {
+        let views = Views { gemm: sized(gemm, "gemm")?, purpose };
+        falchion_handle::with(handle, |handle| work(handle, &views.gemm(handle.dispatcher())?))
+    })
+}
+
+/// Sets `size`, sets `alpha` and `batch_count` to 1, and zeroes the rest.
+///
+/// # Safety
+/// `size` is `sizeof *gemm`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn falchion_gemm_init(gemm: *mut falchion_gemm, size: usize) -> falchion_status {
+    report(|| {
+        check_pointer(gemm, "gemm")?;
+        check_size::<falchion_gemm>(size, "gemm")?;
+        // SAFETY: the caller vouches for `size` bytes, which hold the struct, and zero is a value of every field.
+        unsafe {
+            gemm.cast::<u8>().write_bytes(0, size);
+            ((*gemm).size, (*gemm).alpha, (*gemm).batch_count) = (size, 1.0, 1);
+        }
+        Ok(())
+    })
+}
+
+/// Says how `gemm` would run. Its data pointers may be NULL, which counts as fully aligned.
+///
+/// # Safety
+/// The structs, and the strings and the array that `gemm` points to, are valid during the call.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn falchion_gemm_plan(
+    handle: *mut falchion_handle,
+    gemm: *const falchion_gemm,
+    plan: *mut falchion_plan,
+) -> falchion_status {
+    // SAFETY: the caller vouches for all three, and `plan` has as many bytes as it says.
+    unsafe {
+        with_gemm(handle, gemm, Purpose::Plan, |handle, gemm| {
+            check_pointer(plan, "plan")?;
+            let size = plan.cast::<usize>().read();
+            check_size::<falchion_plan>(size, "plan")?;
+            let found = falchion_plan::of(&handle.plan(gemm)?, size);
+            plan.cast::<u8>().write_bytes(0, size);
+            plan.write(found);
+            Ok(())
+        })
+    }
+}
+
+/// Enqueues `gemm` on the handle's stream, with the handle's own workspace. It may be captured into a graph.
+///
+/// # Safety
+/// As `falchion_gemm_plan`. The device memory must hold what is described, until the work has run.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn falchion_gemm_run(
+    handle: *mut falchion_handle,
+    gemm: *const falchion_gemm,
+) -> falchion_status {
+    // SAFETY: the caller vouches for both.
+    unsafe { with_gemm(handle, gemm, Purpose::Run, |handle, gemm| Ok(handle.run(gemm)?)) }
+}
+
+/// Enqueues `gemm` with the caller's workspace, of at least the plan's `workspace_bytes`. That needs no
+/// alignment and no initial value.
+///
+/// # Safety
+/// As `falchion_gemm_run`. Nothing else may use the workspace until the work has run.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn falchion_gemm_run_with(
+    handle: *mut falchion_handle,
+    gemm: *const falchion_gemm,
+    workspace: *mut c_void,
+    workspace_bytes: usize,
+) -> falchion_status {
+    let bytes = if workspace.is_null() { 0 } else { workspace_bytes };
+    // SAFETY: the caller vouches for all of it.
+    unsafe {
+        let mut workspace = Workspace::from_raw(workspace.addr() as u64, bytes);
+        with_gemm(handle, gemm, Purpose::Run, |handle, gemm| Ok(handle.run_with(gemm, &mut workspace)?))
+    }
+}

@@ -1,0 +1,123 @@
+//! The library's enums as numbers. The numbers never change.
+
+use falchion::{Activation, DataType, Layout, Precision, Raster};
+
+use crate::status::{Outcome, invalid};
+
+/// An element type. Zero marks an operand or a vector as absent.
+pub type falchion_type = u32;
+/// IEEE half precision.
+pub const FALCHION_F16: falchion_type = 1;
+/// bfloat16.
+pub const FALCHION_BF16: falchion_type = 2;
+/// IEEE single precision. With FALCHION_PRECISION_TF32 it is multiplied as tf32.
+pub const FALCHION_F32: falchion_type = 3;
+/// IEEE double precision.
+pub const FALCHION_F64: falchion_type = 4;
+/// 8-bit float with 4 exponent bits and no infinity.
+pub const FALCHION_E4M3: falchion_type = 5;
+/// 8-bit float with 5 exponent bits.
+pub const FALCHION_E5M2: falchion_type = 6;
+/// Signed 8-bit integer.
+pub const FALCHION_S8: falchion_type = 7;
+/// Unsigned 8-bit integer.
+pub const FALCHION_U8: falchion_type = 8;
+/// Signed 32-bit integer.
+pub const FALCHION_S32: falchion_type = 9;
+
+/// Which elements of a matrix are adjacent.
+pub type falchion_layout = u32;
+/// Each row is contiguous.
+pub const FALCHION_ROW_MAJOR: falchion_layout = 0;
+/// Each column is contiguous.
+pub const FALCHION_COLUMN_MAJOR: falchion_layout = 1;
+
+/// What a vector has a value for.
+pub type falchion_axis = u32;
+/// One value for all of D.
+pub const FALCHION_PER_MATRIX: falchion_axis = 0;
+/// One for each of D's m rows.
+pub const FALCHION_PER_ROW: falchion_axis = 1;
+/// One for each of D's n columns.
+pub const FALCHION_PER_COLUMN: falchion_axis = 2;
+
+/// The function that an epilogue applies. Zero is none.
+pub type falchion_activation = u32;
+/// max(x, 0).
+pub const FALCHION_RELU: falchion_activation = 1;
+/// GELU in its tanh form.
+pub const FALCHION_GELU: falchion_activation = 2;
+/// x / (1 + exp(-x)).
+pub const FALCHION_SILU: falchion_activation = 3;
+
+/// Precision to give up for speed. Each applies to the types that it names.
+pub type falchion_precision = u32;
+/// Inputs are used whole, and summed in f32, f64 or s32.
+pub const FALCHION_PRECISION_FULL: falchion_precision = 0;
+/// f32 inputs are rounded to 10 bits of mantissa.
+pub const FALCHION_PRECISION_TF32: falchion_precision = 1;
+/// f16 products are summed in f16.
+pub const FALCHION_PRECISION_F16_ACCUMULATION: falchion_precision = 2;
+/// fp8 products are summed with about 14 bits.
+pub const FALCHION_PRECISION_FAST_FP8_ACCUMULATION: falchion_precision = 3;
+
+/// How the sum along k is shared out. Zero lets the dispatcher choose.
+pub type falchion_split = u32;
+/// It is not.
+pub const FALCHION_SPLIT_NONE: falchion_split = 1;
+/// In slices, which the last to finish adds.
+pub const FALCHION_SPLIT_SERIAL: falchion_split = 2;
+/// In slices, which a second kernel adds.
+pub const FALCHION_SPLIT_PARALLEL: falchion_split = 3;
+/// Stream-K.
+pub const FALCHION_SPLIT_STREAM: falchion_split = 4;
+
+/// The direction in which a band of tiles is walked. Zero lets the dispatcher choose.
+pub type falchion_raster = u32;
+/// Down D.
+pub const FALCHION_RASTER_ALONG_M: falchion_raster = 1;
+/// Across D.
+pub const FALCHION_RASTER_ALONG_N: falchion_raster = 2;
+
+pub(crate) type Numbers<T> = &'static [(u32, T)];
+
+pub(crate) const TYPES: Numbers<DataType> = &[
+    (FALCHION_F16, DataType::F16),
+    (FALCHION_BF16, DataType::Bf16),
+    (FALCHION_F32, DataType::F32),
+    (FALCHION_F64, DataType::F64),
+    (FALCHION_E4M3, DataType::E4m3),
+    (FALCHION_E5M2, DataType::E5m2),
+    (FALCHION_S8, DataType::S8),
+    (FALCHION_U8, DataType::U8),
+    (FALCHION_S32, DataType::S32),
+];
+pub(crate) const LAYOUTS: Numbers<Layout> =
+    &[(FALCHION_ROW_MAJOR, Layout::Row), (FALCHION_COLUMN_MAJOR, Layout::Column)];
+pub(crate) const ACTIVATIONS: Numbers<Activation> =
+    &[(FALCHION_RELU, Activation::Relu), (FALCHION_GELU, Activation::Gelu), (FALCHION_SILU, Activation::Silu)];
+pub(crate) const PRECISIONS: Numbers<Precision> = &[
+    (FALCHION_PRECISION_FULL, Precision::Full),
+    (FALCHION_PRECISION_TF32, Precision::Tf32),
+    (FALCHION_PRECISION_F16_ACCUMULATION, Precision::F16Accumulation),
+    (FALCHION_PRECISION_FAST_FP8_ACCUMULATION, Precision::FastFp8Accumulation),
+];
+pub(crate) const RASTERS: Numbers<Raster> =
+    &[(FALCHION_RASTER_ALONG_M, Raster::AlongM), (FALCHION_RASTER_ALONG_N, Raster::AlongN)];
+
+/// The value of `number`, which `argument` gave as a `falchion_<kind>`.
+pub(crate) fn decode<T: Copy>(numbers: &[(u32, T)], number: u32, kind: &str, argument: &str) -> Outcome<T> {
+    let found = numbers.iter().find(|(known, _)| *known == number).map(|&(_, value)| value);
+    found.ok_or_else(|| {
+        invalid(argument, format_args!("{number} is no falchion_{kind}; use a constant from falchion.h"))
+    })
+}
+
+#[test]
+fn every_variant_has_a_number() {
+    let counts = [TYPES.len(), LAYOUTS.len(), ACTIVATIONS.len(), PRECISIONS.len(), RASTERS.len()];
+    // tf32 is a precision here, and not a type.
+    let variants =
+        [DataType::ALL.len() - 1, Layout::ALL.len(), Activation::ALL.len(), Precision::ALL.len(), Raster::ALL.len()];
+    assert_eq!(counts, variants);
+}

@@ -1,0 +1,154 @@
+/* See driver.h. It has only functions of CUDA 12.0, so a call to a newer one fails the test. */
+#include "driver.h"
+
+#include <assert.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { SUCCESS = 0, INVALID_DEVICE = 101, CAPTURE_GLOBAL = 0, CAPTURE_RELAXED = 2 };
+
+struct mock mock = {.driver_version = 99000, .compute_capability = 90};
+_Thread_local void *mock_context;
+static char primary, foreign;
+static _Thread_local int capture_mode = CAPTURE_GLOBAL;
+
+/* Allocating or loading in the default mode would end a capture. */
+static void check_outside_capture(void) {
+  assert(mock_context == &primary);
+  assert(!mock.capture || capture_mode == CAPTURE_RELAXED);
+}
+
+int cuInit(unsigned flags) { return SUCCESS; }
+int cuDriverGetVersion(int *version) { return *version = mock.driver_version, SUCCESS; }
+int cuGetErrorString(int error, const char **text) { return *text = "the mock refuses", SUCCESS; }
+int cuDeviceGet(int *device, int ordinal) { return *device = 0, ordinal ? INVALID_DEVICE : SUCCESS; }
+int cuDeviceGetName(char *name, int length, int device) { return snprintf(name, length, "Mock GPU"), SUCCESS; }
+
+int cuDeviceGetAttribute(int *value, int attribute, int device) {
+  switch (attribute) {
+    case 13: return *value = 1980000, SUCCESS;                      /* clock */
+    case 16: return *value = 132, SUCCESS;                          /* multiprocessors */
+    case 36: return *value = 2619000, SUCCESS;                      /* memory clock */
+    case 37: return *value = 5120, SUCCESS;                         /* bus width */
+    case 38: return *value = 50 << 20, SUCCESS;                     /* L2 */
+    case 75: return *value = mock.compute_capability / 10, SUCCESS; /* major */
+    case 76: return *value = mock.compute_capability % 10, SUCCESS; /* minor */
+    case 81: return *value = 228 << 10, SUCCESS;                    /* shared memory of a multiprocessor */
+    case 97: return *value = 227 << 10, SUCCESS;                    /* and of a block */
+    default: return *value = 0, SUCCESS;
+  }
+}
+
+static _Thread_local void *pushed;
+int cuDevicePrimaryCtxRetain(void **context, int device) { return *context = &primary, SUCCESS; }
+int cuDevicePrimaryCtxRelease_v2(int device) { return SUCCESS; }
+int cuCtxGetCurrent(void **context) { return *context = mock_context, SUCCESS; }
+int cuCtxSetCurrent(void *context) { return mock_context = context, SUCCESS; }
+int cuCtxPushCurrent_v2(void *context) { return pushed = mock_context, mock_context = context, SUCCESS; }
+int cuCtxPopCurrent_v2(void **context) { return *context = mock_context, mock_context = pushed, SUCCESS; }
+
+/* The caller's streams, other than the default one, are of another context. */
+static char own_stream;
+int cuStreamGetCtx(void *stream, void **context) { return *context = stream ? &foreign : mock_context, SUCCESS; }
+int cuStreamCreate(void **stream, unsigned flags) { return *stream = &own_stream, SUCCESS; }
+int cuStreamDestroy_v2(void *stream) { return SUCCESS; }
+int cuMemsetD8Async(uint64_t address, unsigned char value, size_t count, void *stream) { return SUCCESS; }
+
+int cuStreamSynchronize(void *stream) {
+  assert(stream == &own_stream);
+  return SUCCESS;
+}
+
+int cuMemAlloc_v2(uint64_t *address, size_t bytes) {
+  check_outside_capture();
+  *address = (uint64_t)++mock.allocations << 41;
+  return SUCCESS;
+}
+
+int cuMemFree_v2(uint64_t address) { return check_outside_capture(), --mock.allocations, SUCCESS; }
+
+int cuModuleLoadData(void **module, const char *image) {
+  check_outside_capture();
+  assert(!strncmp(image, "\177ELF", 4) || strstr(image, ".target sm_80"));
+  *module = calloc(1, sizeof mock.last_kernel);
+  return ++mock.modules, SUCCESS;
+}
+
+int cuModuleUnload(void *module) { return check_outside_capture(), free(module), --mock.modules, SUCCESS; }
+int cuFuncSetAttribute(void *function, int attribute, int value) { return SUCCESS; }
+
+int cuModuleGetFunction(void **function, void *module, const char *name) {
+  snprintf(module, sizeof mock.last_kernel, "%s", name);
+  return *function = module, SUCCESS;
+}
+
+/* The rules are those of the function's documentation. */
+int cuTensorMapEncodeTiled(void *map, int type, unsigned rank, void *address, const uint64_t *extents,
+                           const uint64_t *strides, const unsigned *box, const unsigned *steps, int interleave,
+                           int swizzle, int promotion, int fill) {
+  const unsigned line_bytes = box[0] * (type == 0 ? 1 : type == 1 ? 2 : 4);
+  assert((uintptr_t)map % 64 == 0 && address && (uintptr_t)address % 16 == 0);
+  assert(line_bytes % 16 == 0 && (!swizzle || line_bytes <= 16u << swizzle));
+  for (unsigned i = 0; i < rank; ++i) {
+    assert(extents[i] > 0 && extents[i] <= 1ull << 32 && box[i] > 0 && box[i] <= 256);
+    assert(i == 0 || (strides[i - 1] % 16 == 0 && strides[i - 1] < 1ull << 40));
+  }
+  return SUCCESS;
+}
+
+struct attribute {
+  int id, padding;
+  unsigned value[16];
+};
+
+struct launch {
+  unsigned grid[3], block[3], smem_bytes;
+  void *stream;
+  const struct attribute *attributes;
+  unsigned attribute_count;
+};
+
+int cuLaunchKernelEx(const struct launch *launch, const char *function, void **parameters, void **extra) {
+  assert(mock_context == &primary && launch->grid[0] > 0 && launch->block[0] <= 1024);
+  for (const struct attribute *a = launch->attributes; a < launch->attributes + launch->attribute_count; ++a) {
+    assert(a->id != 4 || launch->grid[0] % a->value[0] == 0); /* whole clusters */
+    mock.dependent_launches += a->id == 6;
+  }
+  strcpy(mock.last_kernel, function);
+  return ++mock.launches, SUCCESS;
+}
+
+int cuThreadExchangeStreamCaptureMode(int *mode) {
+  const int old = capture_mode;
+  return capture_mode = *mode, *mode = old, SUCCESS;
+}
+
+int cuStreamIsCapturing(void *stream, int *status) { return *status = mock.capture != 0, SUCCESS; }
+
+static int get_capture_info(void *stream, int *status, uint64_t *id, void **graph, void *nodes, size_t *count) {
+  return *status = mock.capture != 0, *id = mock.capture, *graph = &mock, SUCCESS;
+}
+
+int cuGetProcAddress_v2(const char *name, int (**function)(void *, int *, uint64_t *, void **, void *, size_t *),
+                        int version, uint64_t flags, int *outcome) {
+  assert(!strcmp(name, "cuStreamGetCaptureInfo") && version >= 11030 && version < 12030);
+  return *function = get_capture_info, SUCCESS;
+}
+
+static void *share;
+static void (*release)(void *);
+
+int cuUserObjectCreate(void **object, void *pointer, void (*destroy)(void *), unsigned count, unsigned flags) {
+  return *object = share = pointer, release = destroy, SUCCESS;
+}
+
+int cuGraphRetainUserObject(void *graph, void *object, unsigned count, unsigned flags) {
+  return ++mock.graph_shares, SUCCESS;
+}
+
+void mock_destroy_graph(void) {
+  --mock.graph_shares;
+  release(share);
+}

@@ -1,0 +1,194 @@
+/* Uses the C interface on the stand-in driver. Its arguments are a spec and a tuning file for another GPU. */
+#include <assert.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <threads.h>
+
+#include "driver.h"
+#include "falchion.h"
+
+#define OK(call) expect(__LINE__, call, FALCHION_OK, "")
+#define FAILS(call, status, text) expect(__LINE__, call, status, text)
+#define INVALID(gemm, text) (launches = mock.launches, \
+  FAILS(falchion_gemm_run(handle, &gemm), FALCHION_INVALID_ARGUMENT, text), assert(mock.launches == launches))
+
+static falchion_handle *handle;
+static int launches;
+static char callers_context;
+
+static void expect(int line, falchion_status got, falchion_status wanted, const char *text) {
+  if (got != wanted || !strstr(falchion_last_error(), text)) {
+    fprintf(stderr, "line %d: status %u, not %u with \"%s\": %s\n", line, got, wanted, text, falchion_last_error());
+    exit(1);
+  }
+  assert(mock_context == &callers_context);
+}
+
+/* A device address, which nothing follows. */
+static void *at(uintptr_t index) { return (void *)(index << 32); }
+
+static falchion_gemm product(size_t m, size_t n, size_t k) {
+  falchion_gemm gemm;
+  OK(falchion_gemm_init(&gemm, sizeof gemm));
+  gemm.m = m, gemm.n = n, gemm.k = k;
+  gemm.a = (falchion_matrix){.data = at(1), .dtype = FALCHION_BF16, .layout = FALCHION_ROW_MAJOR};
+  gemm.b = (falchion_matrix){.data = at(2), .dtype = FALCHION_BF16, .layout = FALCHION_COLUMN_MAJOR};
+  gemm.d = (falchion_matrix){.data = at(3), .dtype = FALCHION_BF16, .layout = FALCHION_ROW_MAJOR};
+  return gemm;
+}
+
+static falchion_plan plan_of(falchion_gemm gemm) {
+  falchion_plan plan = {.size = sizeof plan};
+  OK(falchion_gemm_plan(handle, &gemm, &plan));
+  return plan;
+}
+
+/* How many kernels it launches. */
+static int run(falchion_gemm gemm) {
+  launches = mock.launches;
+  OK(falchion_gemm_run(handle, &gemm));
+  return mock.launches - launches;
+}
+
+static void bad_arguments(void) {
+  const falchion_gemm good = product(64, 64, 64);
+  falchion_gemm g;
+  g = good, g.a.leading_dimension = 63, INVALID(g, "`a`: the leading dimension");
+  g = good, g.m = g.n = (size_t)1 << 40, INVALID(g, "past the limit");
+  g = good, g.b.data = NULL, INVALID(g, "`b`: its data is NULL");
+  g = good, g.d.data = (char *)g.d.data + 1, INVALID(g, "`d`: its address");
+  g = good, g.d.dtype = 0, INVALID(g, "`d`: 0 is no falchion_type");
+  g = good, g.a.layout = 7, INVALID(g, "falchion_layout");
+  g = good, g.batch_count = 2, INVALID(g, "overlap");
+  g = good, g.beta = 1, INVALID(g, "`c`: beta is not 0");
+  g.c = g.d, g.c.layout = FALCHION_COLUMN_MAJOR, INVALID(g, "`c`: it has d's address");
+  g = good, g.bias.data = at(4), INVALID(g, "`bias`");
+  g = good, g.scale_a.dtype = FALCHION_F32, INVALID(g, "`scale_a`: its data is NULL");
+  g = good, g.activation = 99, INVALID(g, "`activation`");
+  g = good, g.precision = 99, INVALID(g, "`precision`");
+  g = good, g.flags = 4, INVALID(g, "`flags`");
+  g = good, g.input_count = 1, INVALID(g, "`inputs`: it is NULL");
+  g = good, g.choice.kernel = "gemm_gone", INVALID(g, "gemm_gone");
+  g = good, g.choice.slices = 2, INVALID(g, "`choice.slices`");
+  g = good, g.size = 8, INVALID(g, "sizeof");
+  FAILS(falchion_gemm_run(NULL, &good), FALCHION_INVALID_ARGUMENT, "`handle`");
+  FAILS(falchion_gemm_run(handle, NULL), FALCHION_INVALID_ARGUMENT, "`gemm`");
+  FAILS(falchion_gemm_plan(handle, &good, &(falchion_plan){0}), FALCHION_INVALID_ARGUMENT, "`plan`");
+  g = good, g.a.dtype = FALCHION_F64;
+  FAILS(falchion_gemm_run(handle, &g), FALCHION_UNSUPPORTED, "A f64:row");
+  assert(run(good) > 0);
+}
+
+static void a_newer_header(void) {
+  struct { falchion_gemm gemm; size_t added; } newer = {product(64, 64, 64), 0};
+  newer.gemm.size = sizeof newer;
+  OK(falchion_gemm_run(handle, &newer.gemm));
+  newer.added = 1, INVALID(newer.gemm, "upgrade the library");
+}
+
+static void edges(void) {
+  falchion_gemm g = product(0, 4096, 4096);
+  g.a.data = g.d.data = NULL;
+  assert(run(g) == 0);
+  g = product(16, 16, 0), g.a.data = g.b.data = NULL, g.beta = 0.5, g.c = g.d;
+  assert(run(g) == 1);
+  /* The stand-in checks each tensor map and launch. */
+  for (unsigned i = 0; i < 512; ++i) {
+    const size_t sizes[] = {1, 7, 256, 1001};
+    g = product(sizes[i % 4], sizes[i / 4 % 4], sizes[i / 16 % 4]);
+    g.a.layout = i >> 6 & 1, g.b.layout = i >> 7 & 1, g.d.layout = i >> 8 & 1;
+    g.batch_count = 1 + i % 3, g.a.batch_stride = g.m * g.k, g.d.batch_stride = g.m * g.n;
+    g.beta = i % 5, g.c = g.d, g.activation = i % 7 % 4;
+    g.bias = (falchion_vector){.data = at(4), .dtype = FALCHION_F32, .axis = i % 3};
+    assert(run(g) > 0);
+  }
+}
+
+static void pins_and_workspace(void) {
+  falchion_gemm g = product(16, 4096, 14336);
+  g.choice = (falchion_choice){.split = FALCHION_SPLIT_SERIAL, .slices = 7, .raster = FALCHION_RASTER_ALONG_M};
+  const falchion_plan plan = plan_of(g);
+  assert(plan.choice.split == FALCHION_SPLIT_SERIAL && plan.choice.slices == 7 && plan.choice.band > 0);
+  assert(plan.choice.raster == FALCHION_RASTER_ALONG_M && plan.workspace_bytes > 0 && plan.predicted_us > 0);
+  g.choice = plan.choice, g.flags = FALCHION_NO_DEPENDENT_LAUNCH;
+  const int allocations = mock.allocations, dependent_launches = mock.dependent_launches;
+  launches = mock.launches;
+  FAILS(falchion_gemm_run_with(handle, &g, at(5), plan.workspace_bytes - 1), FALCHION_INVALID_ARGUMENT, "`workspace`");
+  FAILS(falchion_gemm_run_with(handle, &g, NULL, plan.workspace_bytes), FALCHION_INVALID_ARGUMENT, "`workspace`");
+  OK(falchion_gemm_run_with(handle, &g, at(5), plan.workspace_bytes));
+  assert(mock.launches == launches + 1 && !strcmp(mock.last_kernel, plan.choice.kernel));
+  assert(mock.allocations == allocations && mock.dependent_launches == dependent_launches);
+}
+
+static void tuning(const char *another_gpus) {
+  const falchion_gemm g = product(512, 512, 4096);
+  char text[512];
+  snprintf(text, sizeof text,
+           "falchion tuning 1\ngpu Mock GPU\ngemm m=512 n=512 k=4096 a=bf16:row b=bf16:column d=bf16:row accum=f32"
+           " -> kernel=%s split=parallel:11", plan_of(g).choice.kernel);
+  assert(plan_of(g).choice.slices != 11);
+  OK(falchion_handle_set_tuning(handle, text));
+  FAILS(falchion_handle_load_tuning(handle, another_gpus), FALCHION_TUNING_ERROR, "this GPU is `Mock GPU`");
+  FAILS(falchion_handle_load_tuning(handle, NULL), FALCHION_INVALID_ARGUMENT, "`path`");
+  assert(plan_of(g).choice.slices == 11 && run(g) == 2);
+}
+
+static void own_epilogue(const char *spec) {
+  const falchion_input inputs[] = {
+      {.name = "gain", .vector = {.data = at(4), .dtype = FALCHION_F32, .axis = FALCHION_PER_ROW}},
+      {.name = "shift", .vector = {.data = at(5), .dtype = FALCHION_BF16, .axis = FALCHION_PER_COLUMN}},
+      {.name = "limit", .scalar = 6},
+  };
+  falchion_gemm g = product(64, 64, 64);
+  g.custom = "every_function", g.inputs = inputs, g.input_count = 3;
+  FAILS(falchion_gemm_run(handle, &g), FALCHION_UNSUPPORTED, "every_function");
+  FAILS(falchion_handle_add_spec(handle, "gone.yaml"), FALCHION_SPEC_ERROR, "gone.yaml");
+  OK(falchion_handle_add_spec(handle, spec));
+  assert(run(g) == 1 && strstr(mock.last_kernel, "every_function"));
+  g.input_count = 2, INVALID(g, "needs `limit`");
+}
+
+static void a_graph_outlives_its_handle(void) {
+  mock.capture = 1;
+  OK(falchion_handle_create(0, NULL, &handle));
+  assert(run(product(1, 4096, 14336)) > 0 && run(product(63, 65, 67)) > 0 && mock.graph_shares == 1);
+  mock.capture = 0;
+  falchion_handle_destroy(handle);
+  assert(mock.allocations > 0 && mock.modules > 0);
+  mock_destroy_graph();
+  /* Another thread frees them. */
+  for (int i = 0; i < 60000 && mock.modules; ++i) thrd_sleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+  assert(mock.allocations == 0 && mock.modules == 0);
+}
+
+static void other_machines(void) {
+  const falchion_gemm g = product(64, 64, 64);
+  FAILS(falchion_handle_create(1, NULL, &handle), FALCHION_NO_GPU, "GPU 1");
+  FAILS(falchion_handle_create(0, &mock, &handle), FALCHION_INVALID_ARGUMENT, "`stream`");
+  mock.driver_version = 11080;
+  FAILS(falchion_handle_create(0, NULL, &handle), FALCHION_NO_GPU, "CUDA 11.8");
+  assert(!handle);
+  mock.driver_version = 99000, mock.compute_capability = 75;
+  OK(falchion_handle_create(0, NULL, &handle));
+  FAILS(falchion_gemm_run(handle, &g), FALCHION_UNSUPPORTED, "the GPU is sm_75");
+  falchion_handle_destroy(handle);
+}
+
+int main(int count, char **arguments) {
+  assert(count == 3 && falchion_version()[0] && falchion_kernel_name(0) && !falchion_kernel_name(-1));
+  mock_context = &callers_context;
+  OK(falchion_handle_create(0, NULL, &handle));
+  bad_arguments();
+  a_newer_header();
+  edges();
+  pins_and_workspace();
+  tuning(arguments[2]);
+  own_epilogue(arguments[1]);
+  falchion_handle_destroy(handle);
+  falchion_handle_destroy(NULL);
+  assert(mock.allocations == 0 && mock.modules == 0);
+  a_graph_outlives_its_handle();
+  other_machines();
+  return 0;
+}
