@@ -8,6 +8,7 @@
 //! | `random::*` | 5,000 seeded problems |
 //! | `spec::*` | Kernels compiled at run time |
 //! | `engine::*` | The profiler's own references and timers |
+//! | `profiler::*` | The profiler command, with kernels that fault and hang |
 //! | `sanitizer::*` | Tiny problems in exact allocations, for `compute-sanitizer` |
 //!
 //! An argument selects tests by a part of their name. `FALCHION_TEST_KERNELS=PART,PART` also keeps
@@ -19,12 +20,25 @@ mod cases;
 mod engine;
 mod harness;
 mod kernels;
+mod profiler;
 mod random;
 mod sizes;
 mod specs;
 
 fn main() -> std::process::ExitCode {
+    if let Some(status) = profiler::become_command() {
+        return status;
+    }
     // Each kernel's own test comes first, so that the others find its PTX in the driver's cache.
-    let groups = [kernels::tests, engine::tests, specs::tests, calls::tests, cases::tests, sizes::tests, random::tests];
+    let groups = [
+        kernels::tests,
+        engine::tests,
+        profiler::tests,
+        specs::tests,
+        calls::tests,
+        cases::tests,
+        sizes::tests,
+        random::tests,
+    ];
     harness::main(groups.into_iter().flat_map(|group| group()).chain(kernels::sanitizer_tests()).collect())
 }

@@ -208,7 +208,7 @@ pub struct TimingFlags {
     pub eq_gemm_provider: Option<String>,
 }
 
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Reports")]
 pub struct ReportFlags {
     /// Write PATH.<kind>.csv
@@ -258,6 +258,12 @@ pub struct JobFlags {
     /// Print a suite of N random shapes, drawn by --seed
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     pub random_shapes: Option<u32>,
+    /// The file that --mode=tune adds to [default: <output>.tuning, or falchion.tuning]
+    #[arg(long, value_name = "FILE")]
+    pub tuning_file: Option<PathBuf>,
+    /// The spec of only the winners that it writes [default: <output>.winners.yaml]
+    #[arg(long, value_name = "FILE")]
+    pub winners_spec: Option<PathBuf>,
     /// Run every Nth problem, from problem I; 0/N is N/N
     #[arg(long, value_name = "I/N", value_parser = words::shard)]
     pub shard: Option<Shard>,

@@ -5,7 +5,9 @@ mod devices;
 mod enumerate;
 mod merge;
 mod profile;
+mod suite;
 mod tour;
+mod tune;
 
 use anyhow::{Result, ensure};
 
@@ -30,6 +32,13 @@ pub struct Job<'a> {
     pub console: &'a Console,
 }
 
+impl Job<'_> {
+    /// Prints one result, unless `--verbose=false`.
+    fn show(&self, result: impl std::fmt::Display) -> Result<()> {
+        if self.line.flags.report.verbose == Some(false) { Ok(()) } else { self.console.line(result) }
+    }
+}
+
 /// Does what the command line asks for. An error makes the exit status non-zero.
 pub fn run(job: &Job) -> Result<()> {
     let (flags, console) = (&job.line.flags, job.console);
@@ -47,14 +56,18 @@ pub fn run(job: &Job) -> Result<()> {
     let planning = matches!(flags.mode, Mode::DryRun | Mode::Enumerate);
     ensure!(planning || flags.device.gpu_model.is_none(), "--gpu-model plans without a GPU; add --mode=dry_run");
     ensure!(flags.job.suite.is_some() || !flags.job.exhaustive, "--exhaustive applies to a suite; add --suite=FILE");
+    let tuning = flags.job.tuning_file.is_some() || flags.job.winners_spec.is_some();
+    ensure!(
+        flags.mode == Mode::Tune || !tuning,
+        "--tuning-file and --winners-spec are written by tuning; add --mode=tune"
+    );
     match flags.mode {
         _ if flags.device.device_info => devices::list(job),
         _ if !flags.job.compare.is_empty() => compare::run(job),
         _ if !flags.job.merge.is_empty() => merge::run(job),
-        _ if flags.job.random_shapes.is_some() || flags.job.suite.is_some() => {
-            anyhow::bail!("suites are not in this build")
-        }
-        Mode::Tune => anyhow::bail!("tuning is not in this build"),
+        _ if flags.job.random_shapes.is_some() => suite::print_random(job),
+        Mode::Tune => tune::run(job),
+        _ if flags.job.suite.is_some() => suite::run(job),
         Mode::Enumerate => enumerate::run(job),
         _ if job.line.words.len() <= 1 => tour::run(job),
         Mode::Profile | Mode::DryRun | Mode::Trace => profile::run(job),

@@ -63,26 +63,26 @@ pub fn attach(job: &Job, sweep: &mut Sweep) -> Result<()> {
     Ok(())
 }
 
-/// The report's files. An explicit `--verbose` prints the options that go into them.
+/// The report's files.
 pub fn destination<'a>(job: &Job<'a>, sweep: &Sweep) -> Result<Destination<'a>> {
+    let tags = sweep.tags.iter().map(|(column, _)| column.into()).collect();
+    Destination::new(&job.line.flags.report, &job.line.kinds(), tags, describe(job, sweep, sweep.problem_count())?)
+}
+
+/// How and where the run is made. An explicit `--verbose` prints its options.
+pub fn describe(job: &Job, sweep: &Sweep, problem_count: u64) -> Result<Run> {
     let mut options = sweep.settings.describe(&job.line.flags);
     if let Some(device) = &sweep.device {
         options.set("device", &device.name);
         options.set("compute-capability", device.compute_capability);
         options.set("sm-count", device.multiprocessors);
     }
-    options.set("problems", sweep.problem_count());
+    options.set("problems", problem_count);
     if job.line.flags.report.verbose == Some(true) {
         job.console.line("Options:")?;
         options.iter().try_for_each(|(name, value)| job.console.line(format_args!("  {name}: {value}")))?;
     }
-    let tags = sweep.tags.iter().map(|(column, _)| column.into()).collect();
-    Destination::new(
-        &job.line.flags.report,
-        &job.line.kinds(),
-        tags,
-        Run { devices: sweep.gpus.clone(), options, ..Run::new(&job.line.words) },
-    )
+    Ok(Run { devices: sweep.gpus.clone(), options, ..Run::new(&job.line.words) })
 }
 
 /// This sweep's rows that the files hold already. Another sweep's rows are refused, unless they were appended to.
@@ -120,7 +120,7 @@ fn observe(job: &Job, event: &Event, report: &mut Report, tally: &mut Tally) -> 
             tally.add(record);
             report.show(record)?;
         }
-        Event::Pick(sentence) if flags.verbose != Some(false) => job.console.line(format_args!("\n{sentence}"))?,
+        Event::Pick(sentence) => job.show(format_args!("\n{sentence}"))?,
         Event::Empty(why) => {
             tally.empty_problems += 1;
             tally.first_empty = tally.first_empty.take().or(why.clone());

@@ -48,6 +48,20 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// A kernel that no name filter has judged.
+    pub fn of(kernel: &'static Kernel) -> Self {
+        Self::new(kernel.instance(), Some(kernel.instruction()))
+    }
+
+    fn new(instance: &'static Instance, instruction: Option<Extent>) -> Self {
+        Self {
+            instance,
+            names: Names::new(instance, instruction),
+            cells: tile::describe(instance, instruction),
+            by_name: Ok(()),
+        }
+    }
+
     /// The work that it does for `problem`, if every filter lets it through.
     pub fn work(&self, kind: OperationKind, problem: &Problem) -> Result<Work, Refusal> {
         if self.instance.kind != kind.kind() {
@@ -87,8 +101,8 @@ impl Selection {
         };
         let (typed, ignored) = (clean(typed), clean(&flags.ignore_kernels));
         let listed = flags.kernels_file.as_deref().map(read_patterns).transpose()?.unwrap_or_default();
-        let entry = |instance: &'static Instance, instruction: Option<Extent>| {
-            let names = Names::new(instance, instruction);
+        let judge = |entry: Entry| {
+            let names = &entry.names;
             let lower = Names { own: names.own.to_lowercase(), ..names.clone() };
             let included = typed.iter().any(|pattern| names.matches(pattern))
                 || listed.iter().any(|pattern| lower.matches(pattern));
@@ -97,17 +111,17 @@ impl Selection {
                 true if ignored.iter().any(|pattern| names.matches(pattern)) => Err(Refusal::Ignored),
                 true => Ok(()),
             };
-            Entry { instance, names, cells: tile::describe(instance, instruction), by_name }
+            Entry { by_name, ..entry }
         };
         let typed_flag = (!typed.is_empty()).then(|| format!("--{flag}={}", typed.join(",")));
         let file_flag = flags.kernels_file.as_ref().map(|path| format!("--kernels-file={}", path.display()));
         Ok(Self {
-            built: catalog
-                .built
+            built: catalog.built.iter().map(|&kernel| (kernel, judge(Entry::of(kernel)))).collect(),
+            offered: catalog
+                .offered
                 .iter()
-                .map(|&kernel| (kernel, entry(kernel.instance(), Some(kernel.instruction()))))
+                .map(|&(feature, instance)| (feature, judge(Entry::new(instance, None))))
                 .collect(),
-            offered: catalog.offered.iter().map(|&(feature, instance)| (feature, entry(instance, None))).collect(),
             included: typed_flag.into_iter().chain(file_flag).collect::<Vec<_>>().join(" "),
             ignored: format!("--ignore-kernels={}", ignored.join(",")),
         })
@@ -115,6 +129,11 @@ impl Selection {
 
     fn entries(&self) -> impl Iterator<Item = &Entry> {
         self.built.iter().map(|(_, entry)| entry).chain(self.offered.iter().map(|(_, entry)| entry))
+    }
+
+    /// The built kernels that the name filters let through.
+    pub fn named(&self) -> impl Iterator<Item = &'static Kernel> {
+        self.built.iter().filter(|(_, entry)| entry.by_name.is_ok()).map(|&(kernel, _)| kernel)
     }
 
     /// Every instance that was built or could be.

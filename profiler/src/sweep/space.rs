@@ -29,6 +29,11 @@ pub struct Problem {
 }
 
 impl Problem {
+    /// A problem with no arguments.
+    pub fn numbered(index: u64) -> Self {
+        Self { index, ..Self::default() }
+    }
+
     /// The same with the argument `name` set.
     pub fn with(mut self, name: &'static str, value: Value) -> Self {
         self.values.retain(|(other, _)| *other != name);

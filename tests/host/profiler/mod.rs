@@ -7,6 +7,7 @@ mod options;
 mod reports;
 mod scale;
 mod selection;
+mod suites;
 mod survival;
 
 use std::collections::BTreeMap;

@@ -262,6 +262,16 @@ fn the_workspace_is_saved_when_asked() {
 }
 
 #[test]
+fn the_host_providers_tensors_are_saved_as_text() {
+    let desk = Desk::new();
+    desk.run("--providers=host --m=2,3 --n=2 --k=2 --dist=identity --save-workspace=always").succeeds();
+    let numbers =
+        |name| desk.read(name).split([',', '\n']).filter_map(|cell| cell.trim().parse().ok()).collect::<Vec<f64>>();
+    assert_eq!(numbers("cpu_gemm_crate_reference_host_D.mat"), [1.0, 0.0, 0.0, 1.0]);
+    assert_eq!(numbers("cpu_gemm_crate_problem2_reference_host_A.mat"), [1.0, 0.0, 0.0, 1.0, 0.0, 0.0]);
+}
+
+#[test]
 fn a_search_reports_and_verifies_its_winner() {
     let desk = Desk::simulated();
     let flags = "--kernels=KERNEL --providers=falchion --m=512 --enable-kernel-performance-search";

@@ -69,6 +69,6 @@ impl Bench for OnHost {
     }
 
     fn save(&self, prefix: &Path) -> Result<()> {
-        Err(Error::Unsupported(format!("the host provider cannot write {}", prefix.display())))
+        host::save_workspace(&self.case, &self.data, prefix)
     }
 }

@@ -166,7 +166,8 @@ fn settle(problem: &Problem, name: &str, operand: &mut Operand) -> Result<(), St
     if matches { Ok(()) } else { Err(format!("--{name}={tensor}")) }
 }
 
-fn describe(case: &Case, source: Element, epilogue: &str) -> Work {
+/// The work of `case`, whose C is of the type `source` and whose epilogue is spelt `epilogue`.
+pub fn describe(case: &Case, source: Element, epilogue: &str) -> Work {
     let &Case { m, n, k, batch_count, .. } = case;
     let tensor = |element, operand: &Operand| Tensor { element, layout: Some(operand.layout) }.to_string();
     let own = |operand: &Operand| tensor(Element::Of(operand.dtype), operand);

@@ -1,0 +1,85 @@
+//! `--mode=tune`.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+use falchion::Kernel;
+
+use super::{DATA, Job, NAMES, TIMING, devices};
+use crate::cli::argument::{Argument, Role};
+use crate::engine::gemm::Case;
+use crate::kind::gemm;
+use crate::suite;
+use crate::sweep::Sweep;
+use crate::sweep::agenda::{Item, Planner};
+use crate::tune::{self, TuneOptions};
+
+const ACCEPTED: &str = "mode operation function suite spec devices output tuning-file winners-spec verbose";
+
+/// Tunes the problems of the sweep, or of `--suite`, among the selected kernels.
+pub fn run(job: &Job) -> Result<()> {
+    let flags = &job.line.flags;
+    // The search decides how kernels are launched, and a suite brings its own problems.
+    let applies = |argument: &&Argument| argument.role != Role::Launch && flags.job.suite.is_none();
+    let arguments = job.line.kinds().into_iter().flat_map(|kind| kind.columns()).filter(applies);
+    let accepted: Vec<_> = arguments.flat_map(Argument::spellings).chain([ACCEPTED, NAMES, DATA, TIMING]).collect();
+    job.line.allow_only(if flags.job.suite.is_some() { "tuning a suite" } else { "--mode=tune" }, &accepted)?;
+
+    let mut sweep = Sweep::new(job.line, job.backend, job.console)?;
+    let suite = flags.job.suite.as_ref().map(suite::read).transpose()?;
+    sweep.check_selection()?;
+    let gpu = devices::single(job, "--mode=tune")?;
+    sweep.device = Some(devices::limits(job, &gpu)?);
+    let (cases, kernels) = match suite {
+        Some(suite) => (suite.cases(), sweep.selection.named().collect()),
+        None => candidates(&sweep)?,
+    };
+    let beside_output =
+        |ending| flags.report.output.clone().unwrap_or(PathBuf::from("falchion")).with_added_extension(ending);
+    let options = TuneOptions {
+        file: flags.job.tuning_file.clone().unwrap_or_else(|| beside_output("tuning")),
+        spec: Some(flags.job.winners_spec.clone().unwrap_or_else(|| beside_output("winners.yaml"))),
+        ordinal: gpu.ordinal,
+        data: sweep.settings.data,
+        method: sweep.settings.method.unwrap_or_default(),
+        kernels,
+    };
+    let progress = job.console.progress(cases.len() as u64);
+    let mut shown = Ok(());
+    let summary = tune::run(&cases, &options, &mut |_, _, outcome| {
+        progress.inc(1);
+        shown = job.show(outcome);
+    })?;
+    drop(progress);
+    shown?;
+    job.console.line(format_args!("\n{summary}"))?;
+    ensure!(summary.all_passed(), "some problems were not tuned, or a kernel gave a wrong result");
+    Ok(())
+}
+
+/// The sweep's distinct pieces of work, and the kernels that can do any of them.
+fn candidates(sweep: &Sweep) -> Result<(Vec<Case>, Vec<&'static Kernel>)> {
+    let (mut cases, mut kernels) = (Vec::new(), Vec::new());
+    let mut seen = HashSet::new();
+    for &(kind, ref space) in &sweep.spaces {
+        let planner = Planner::new(sweep, kind);
+        for problem in (1..=space.count()).filter_map(|index| space.get(index)) {
+            let agenda = planner.agenda(&problem);
+            if let Some(refusal) = &agenda.refusal {
+                bail!("problem {}: {}", problem.index, sweep.explain(kind, &problem, refusal));
+            }
+            for trial in
+                agenda.items.iter().filter_map(|item| if let Item::Run(trials) = item { trials.first() } else { None })
+            {
+                if seen.insert(trial.work.case.to_string()) {
+                    cases.push(gemm::case(&trial.work.case));
+                }
+                if seen.insert(trial.record.name.clone()) {
+                    kernels.extend(sweep.selection.named().find(|kernel| kernel.name() == trial.record.name));
+                }
+            }
+        }
+    }
+    Ok((cases, kernels))
+}

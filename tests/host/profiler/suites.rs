@@ -1,0 +1,59 @@
+//! The flags of `--suite` and `--mode=tune`, as far as they go without a GPU.
+
+use super::{Desk, column};
+
+const SUITE: &str = "group,m,n,k,A,B,D,epilogue\n\
+    decode,16,4096,4096,bf16:row,bf16:column,bf16:row,none\n\
+    fused,512,512,512,bf16:row,bf16:column,bf16:row,bias_relu\n";
+
+#[test]
+fn a_dry_run_of_a_suite_names_each_pick() {
+    let desk = Desk::new();
+    desk.write("shapes.csv", SUITE);
+    desk.run("--suite=shapes.csv --mode=dry_run --gpu-model=h100 --use_pdl=0 --output=out --json-output=out.json")
+        .succeeds()
+        .prints(&["decode 16x4096x4096", "2 not_run", "Wrote results to 'out.suite.csv'"]);
+    let rows = desk.rows("out.suite.csv");
+    assert_eq!([column(&rows, "disposition"), column(&rows, "speedup")], [["not_run"; 2], [""; 2]]);
+    assert!(!desk.path("out.gemm.csv").exists());
+    let second = desk.json("out.json")["results"][1].take();
+    let cells =
+        [&second["name"], &second["tags"]["group"], &second["arguments"]["epilogue"], &second["arguments"]["use_pdl"]];
+    assert_eq!(cells, [&rows[1]["kernel"], "fused", "bias_relu", "false"]);
+}
+
+#[test]
+fn a_suite_row_without_a_kernel_fails_the_run() {
+    let desk = Desk::new();
+    desk.write("shapes.csv", SUITE.replace("512,bf16:row", "512,f64:row"));
+    desk.run("--suite=shapes.csv --mode=dry_run --gpu-model=h100 --output=out").fails(&["no kernel"]);
+    assert_eq!(desk.rows("out.suite.csv").len(), 2);
+}
+
+#[test]
+fn random_shapes_are_a_suite() {
+    let desk = Desk::new();
+    let shapes = desk.run("--random-shapes=5 --seed=7").succeeds().out;
+    assert_ne!(shapes, desk.run("--random-shapes=5 --seed=8").succeeds().out);
+    desk.write("shapes.csv", shapes);
+    desk.run("--suite=shapes.csv --mode=dry_run --gpu-model=h200").succeeds().prints(&["5 not_run"]);
+}
+
+#[test]
+fn suites_and_tuning_refuse_what_they_would_ignore() {
+    let desk = Desk::new();
+    desk.write("shapes.csv", SUITE);
+    desk.run("--suite=shapes.csv --m=64").fails(&["--m does not apply to --suite"]);
+    desk.run("--suite=shapes.csv --mode=trace").fails(&["--suite goes with"]);
+    desk.run("--suite=absent.csv").fails(&["absent.csv"]);
+    desk.run("--exhaustive").fails(&["add --suite"]);
+    desk.run("--tuning-file=x").fails(&["add --mode=tune"]);
+    desk.run("--mode=tune --split_k_slices=2").fails(&["--split_k_slices does not apply to --mode=tune"]);
+    desk.run("--mode=tune --kernels=nothing").fails(&["--kernels=nothing"]);
+    for flags in
+        ["--suite=shapes.csv --output=out", "--mode=tune --m=64", "--mode=tune --suite=shapes.csv --kernels=bf16"]
+    {
+        desk.run(flags).fails(&["needs a GPU"]);
+    }
+    assert_eq!(std::fs::read_dir(desk.path("")).unwrap().count(), 1);
+}
