@@ -117,7 +117,7 @@ fn check_grammar(command: &Command, words: &[String]) -> Result<()> {
     for kind in words.iter().filter_map(|word| word.strip_prefix("--operation=")) {
         words::operation(kind).context("--operation")?;
     }
-    for key in words.iter().filter_map(|word| word[2..].split('=').next()).filter(|key| !flags.contains(key)) {
+    if let Some(key) = words.iter().filter_map(|word| word[2..].split('=').next()).find(|key| !flags.contains(key)) {
         match text::nearest(key, flags.iter().copied()) {
             Some(flag) => bail!("unknown flag --{key}; did you mean --{flag}?"),
             None => bail!("unknown flag --{key}\n\n{USAGE}"),

@@ -92,7 +92,7 @@ impl Settings {
             providers: providers(&line.flags, console)?,
             data: DataOptions {
                 seed: data.seed,
-                distribution: data.dist.clone().unwrap_or(if theirs {
+                distribution: data.dist.unwrap_or(if theirs {
                     Distribution::SmallIntegers
                 } else {
                     Distribution::Normal
