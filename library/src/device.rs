@@ -120,13 +120,10 @@ impl Device {
         })
     }
 
-    /// A driver loads machine code from any NVRTC of its own major version or an older one, but PTX only
-    /// from one that is no newer than itself.
+    /// Whether the driver can load `kernel`.
     pub(crate) fn check_driver(&self, kernel: &Kernel) -> Result<(), OldDriver> {
-        let Some(present) = self.driver_version else { return Ok(()) };
-        let (built, from_ptx) = (kernel.nvrtc_version(), !runs_cubin(kernel.instance().arch, self.compute_capability));
-        let needed = if from_ptx { built } else { built - built % 1000 };
-        if present >= needed { Ok(()) } else { Err(OldDriver { built, needed, present, from_ptx }) }
+        let (arch, built) = (kernel.instance().arch, kernel.nvrtc_version());
+        self.driver_version.map_or(Ok(()), |present| OldDriver::check(arch, built, self.compute_capability, present))
     }
 
     /// The blocks of `kernel` that one multiprocessor holds.
@@ -172,6 +169,16 @@ pub(crate) struct OldDriver {
     from_ptx: bool,
 }
 
+impl OldDriver {
+    /// A driver loads machine code from any NVRTC of its own major version or an older one, but PTX only
+    /// from one that is no newer than itself.
+    fn check(arch: Arch, built: u32, compute_capability: u32, present: u32) -> Result<(), Self> {
+        let from_ptx = !runs_cubin(arch, compute_capability);
+        let needed = if from_ptx { built } else { built - built % 1000 };
+        if present >= needed { Ok(()) } else { Err(Self { built, needed, present, from_ptx }) }
+    }
+}
+
 impl fmt::Display for OldDriver {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [built, needed, present] = [self.built, self.needed, self.present].map(CudaVersion);
@@ -181,5 +188,25 @@ impl fmt::Display for OldDriver {
             "its {code} is from NVRTC {built} and needs a driver for CUDA {needed} or later, while this one is for \
              CUDA {present}; upgrade the driver, or build again with an older NVRTC named in FALCHION_NVRTC"
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use falchion_core::Arch;
+
+    use super::OldDriver;
+
+    #[test]
+    fn only_ptx_needs_a_driver_of_its_minor_version() {
+        let refusal = |arch, capability, present| {
+            OldDriver::check(arch, 12_080, capability, present).err().map(|refusal| refusal.to_string())
+        };
+        assert_eq!(refusal(Arch::Sm90a, 90, 12_020), None);
+        assert_eq!(refusal(Arch::Sm80, 89, 12_020), None);
+        assert_eq!(refusal(Arch::Sm80, 90, 12_080), None);
+        assert_eq!(refusal(Arch::Sm80, 120, 13_000), None);
+        let message = refusal(Arch::Sm80, 90, 12_020).unwrap();
+        assert!(message.contains("PTX is from NVRTC 12.8") && message.contains("for CUDA 12.2"), "{message}");
     }
 }

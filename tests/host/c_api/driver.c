@@ -25,6 +25,7 @@ int cuDriverGetVersion(int *version) { return *version = mock.driver_version, SU
 int cuGetErrorString(int error, const char **text) { return *text = "the mock refuses", SUCCESS; }
 int cuDeviceGet(int *device, int ordinal) { return *device = 0, ordinal ? INVALID_DEVICE : SUCCESS; }
 int cuDeviceGetName(char *name, int length, int device) { return snprintf(name, length, "Mock GPU"), SUCCESS; }
+int cuDeviceTotalMem_v2(size_t *bytes, int device) { return *bytes = 80ull << 30, SUCCESS; }
 
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
   switch (attribute) {
@@ -33,10 +34,13 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
     case 36: return *value = 2619000, SUCCESS;                      /* memory clock */
     case 37: return *value = 5120, SUCCESS;                         /* bus width */
     case 38: return *value = 50 << 20, SUCCESS;                     /* L2 */
+    case 39: return *value = 2048, SUCCESS;                         /* threads of a multiprocessor */
     case 75: return *value = mock.compute_capability / 10, SUCCESS; /* major */
     case 76: return *value = mock.compute_capability % 10, SUCCESS; /* minor */
     case 81: return *value = 228 << 10, SUCCESS;                    /* shared memory of a multiprocessor */
-    case 97: return *value = 227 << 10, SUCCESS;                    /* and of a block */
+    case 82: return *value = 65536, SUCCESS;                        /* its registers */
+    case 97: return *value = 227 << 10, SUCCESS;                    /* shared memory of a block */
+    case 106: return *value = 32, SUCCESS;                          /* blocks of a multiprocessor */
     default: return *value = 0, SUCCESS;
   }
 }

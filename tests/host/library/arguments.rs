@@ -132,7 +132,6 @@ fn a_choice_has_no_zeros() {
 #[test]
 fn blocks_keep_strides_and_move_the_address() {
     let whole = input(row(64, 128));
-    let plan = |a: Matrix<'static>| h100().plan(&Gemm::new(a, input(column(64, 64)), output(row(32, 64)))).unwrap();
     let pinned = Choice::default().kernel(super::bf16_kernel()).split(Split::None);
     let workspace = |a| {
         let gemm = Gemm::new(a, input(column(64, 64)), output(row(32, 64)));
@@ -140,7 +139,7 @@ fn blocks_keep_strides_and_move_the_address() {
     };
     assert_eq!(workspace(whole.block(3..35, 8..72).unwrap()), 0);
     assert!(workspace(whole.block(3..35, 1..65).unwrap()) >= 32 * 64 * 2, "a misaligned block is repacked");
-    plan(input(column(64, 32)).transposed());
+    assert_eq!(workspace(input(column(64, 32)).transposed()), 0);
     assert!(format!("{:?}", whole.block(2..4, 5..6).unwrap()).ends_with(&format!("{:#x}", (2 * 128 + 5) * 2)));
     assert_invalid(whole.block(0..65, 0..1), "rows", &["0..64"]);
     assert_invalid(whole.block(0..1, 129..129), "columns", &["0..128"]);

@@ -40,9 +40,12 @@ pub fn choice(count: BoxedStrategy<u32>) -> impl Strategy<Value = Choice> {
 }
 
 fn device() -> impl Strategy<Value = Device> {
-    let rarely = || option::weighted(0.2, count());
-    (select(&[90, 90, 90, 90, 90, 80, 120, 0, u32::MAX][..]), proptest::array::uniform7(rarely())).prop_map(
-        |(compute_capability, [multiprocessors, per_block, per_sm, l2, clock, memory, driver])| {
+    let rarely = || option::weighted(0.1, count());
+    (select(&[90, 90, 90, 90, 90, 80, 120, 0, u32::MAX][..]), proptest::array::uniform10(rarely())).prop_map(
+        |(
+            compute_capability,
+            [multiprocessors, per_block, per_sm, l2, clock, memory, driver, threads, blocks, registers],
+        )| {
             let mut device = Device::h100();
             device.compute_capability = compute_capability;
             device.multiprocessors = multiprocessors.unwrap_or(device.multiprocessors);
@@ -51,6 +54,9 @@ fn device() -> impl Strategy<Value = Device> {
             device.l2_bytes = l2.map_or(device.l2_bytes, |bytes| u64::from(bytes) * u64::from(bytes));
             device.clock_mhz = clock.unwrap_or(device.clock_mhz);
             device.memory_gb_per_s = memory.unwrap_or(device.memory_gb_per_s);
+            device.threads_per_sm = threads.unwrap_or(device.threads_per_sm);
+            device.blocks_per_sm = blocks.unwrap_or(device.blocks_per_sm);
+            device.registers_per_sm = registers.unwrap_or(device.registers_per_sm);
             device.driver_version = driver;
             device
         },
