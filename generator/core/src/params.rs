@@ -123,12 +123,14 @@ constants! {
     FLAG_READS_C = 2;
     /// `Epilogue::flags`: C is added after the activation.
     FLAG_RESIDUAL = 4;
+    /// `Epilogue::flags`: A or B has a scale.
+    FLAG_SCALED = 8;
     /// `Epilogue::flags`: C's tensor map is set.
-    FLAG_C_BY_TMA = 8;
+    FLAG_C_BY_TMA = 16;
     /// `Epilogue::flags`: D's tensor map is set.
-    FLAG_D_BY_TMA = 16;
+    FLAG_D_BY_TMA = 32;
     /// `Epilogue::flags`: D is row-major, and each even column is aligned to two elements.
-    FLAG_D_IN_PAIRS = 32;
+    FLAG_D_IN_PAIRS = 64;
     /// `Stream::eviction`: the L2's usual policy.
     EVICT_NORMAL = 0;
     /// `Stream::eviction`: read once, so dropped before anything else.
@@ -233,8 +235,6 @@ params! {
         flags: u32,
         /// An ACTIVATION_ constant.
         activation: u32,
-        /// A bit for each VECTOR_ slot at which the built-in epilogue has anything to do.
-        slots: u32,
         /// The result.
         d: Matrix,
         /// Multiplies the sum.
@@ -255,16 +255,14 @@ params! {
         batch_step: u32,
         /// An EVICT_ constant.
         eviction: u32,
-        /// The k steps to draw into the L2 while the previous grid finishes.
-        prefetch_steps: u32,
     }
 
     /// The parameters of a kernel that is fed by TMA.
     struct TmaGemm {
-        /// The map of A.
-        a_map: TensorMap,
-        /// The map of B.
-        b_map: TensorMap,
+        /// The maps of A: for whole boxes, and for the lines that are left over at its edge.
+        a_maps: [TensorMap; 2],
+        /// The same of B.
+        b_maps: [TensorMap; 2],
         /// The map of C.
         c_map: TensorMap,
         /// The map of D.

@@ -21,8 +21,8 @@ pub unsafe fn launch(stream: &CudaStream, owned: &mut Owned, launch: &mut Launch
         Arguments::Pointer(params) => ptr::from_mut(params).cast(),
         Arguments::Finish(params) => ptr::from_mut(params).cast(),
         Arguments::Tma(params, requests) => {
-            let maps = [&mut params.a_map, &mut params.b_map, &mut params.c_map, &mut params.d_map];
-            for (map, request) in maps.into_iter().zip(requests) {
+            let inputs = params.a_maps.iter_mut().chain(&mut params.b_maps);
+            for (map, request) in inputs.chain([&mut params.c_map, &mut params.d_map]).zip(requests) {
                 request.as_ref().map_or(Ok(()), |request| tensor_map::encode(map, request))?;
             }
             ptr::from_mut(params).cast()

@@ -48,11 +48,7 @@ pub fn encode(map: &mut TensorMap, request: &MapRequest) -> Result<()> {
             steps.as_ptr(),
             CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
             swizzle,
-            match crate::knob("PROMOTE", 256) {
-                0 => CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_NONE,
-                128 => CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                _ => CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-            },
+            CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
             CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )
     };

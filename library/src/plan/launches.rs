@@ -35,8 +35,8 @@ pub struct MapRequest {
 #[expect(clippy::large_enum_variant, reason = "lives on the stack for one launch")]
 pub enum Arguments {
     Repack(Repack),
-    /// With the maps of A, B, C and D still to fill in.
-    Tma(TmaGemm, [Option<MapRequest>; 4]),
+    /// With its maps still to fill in, in their order.
+    Tma(TmaGemm, [Option<MapRequest>; 6]),
     Pointer(PointerGemm),
     Finish(Finish),
 }
@@ -113,16 +113,7 @@ impl Plan {
         let (problem, instance) = (&self.fit.problem, self.kernel.instance());
         let (schedule, epilogue) = (self.tiling.params(self.order), self.epilogue(bindings));
         let arguments = if instance.family == Family::Wgmma {
-            let [a, b] =
-                [(problem.a, self.tiling.tiles_n), (problem.b, self.tiling.tiles_m)].map(|(operand, readers)| Stream {
-                    batch_step: (operand.shape.batch_count > 1).into(),
-                    eviction: if readers == 1 && crate::knob("EVICT", 0) == 1 {
-                        params::EVICT_FIRST
-                    } else {
-                        params::EVICT_NORMAL
-                    },
-                    prefetch_steps: crate::knob("PREFETCH", 0),
-                });
+            let (a, b) = (self.stream(problem.a, self.tiling.tiles_n), self.stream(problem.b, self.tiling.tiles_m));
             Arguments::Tma(TmaGemm { schedule, a, b, epilogue, reduction, ..TmaGemm::default() }, self.maps(bindings))
         } else {
             let (a, b) = (problem.a.params(bindings.a), problem.b.params(bindings.b));
@@ -135,6 +126,16 @@ impl Plan {
             smem_bytes: self.kernel.smem_bytes(),
             ..self.helper(self.kernel.main, self.tiling.workers() * cluster_blocks, arguments)
         }
+    }
+
+    /// How to read an operand whose every tile `readers` workers load. One that is read once and
+    /// dwarfs D should not push anything else out of the L2.
+    fn stream(&self, operand: Operand, readers: u32) -> Stream {
+        let problem = &self.fit.problem;
+        let is_read_once = readers == 1 && operand.shape.batch_count == problem.batch_count as usize;
+        let streams = is_read_once && operand.bytes() >= 4.0 * problem.d.bytes() && crate::knob("EVICT", 1) == 1;
+        let eviction = if streams { params::EVICT_FIRST } else { params::EVICT_NORMAL };
+        Stream { batch_step: (operand.shape.batch_count > 1).into(), eviction }
     }
 
     fn finish(&self, bindings: &Bindings, partials: u64, parts: u32) -> Launch {
@@ -165,14 +166,15 @@ impl Plan {
         })
     }
 
-    fn maps(&self, bindings: &Bindings) -> [Option<MapRequest>; 4] {
+    fn maps(&self, bindings: &Bindings) -> [Option<MapRequest>; 6] {
         let (problem, instance) = (&self.fit.problem, self.kernel.instance());
-        let input = |address, operand, dtype, boxes: OperandBoxes| MapRequest {
-            address,
-            operand,
-            dtype,
-            box_size: [boxes.line_elements, boxes.lines_per_load()],
+        let input = |address, operand: Operand, dtype, boxes: OperandBoxes| {
+            let request = |lines| MapRequest { address, operand, dtype, box_size: [boxes.line_elements, lines] };
+            let left_over = if boxes.k_major { operand.shape.lines().1 as u32 % boxes.lines_per_load() } else { 0 };
+            [Some(request(boxes.lines_per_load())), (left_over > 0).then(|| request(left_over))]
         };
+        let [a, a_edge] = input(bindings.a, problem.a, problem.types.a, OperandBoxes::a(instance));
+        let [b, b_edge] = input(bindings.b, problem.b, problem.types.b, OperandBoxes::b(instance));
         let Staging { line_elements, lines, .. } = Staging::of(instance);
         let staged = |address, operand| MapRequest {
             address,
@@ -180,12 +182,8 @@ impl Plan {
             dtype: problem.types.d,
             box_size: [line_elements, lines],
         };
-        [
-            Some(input(bindings.a, problem.a, problem.types.a, OperandBoxes::a(instance))),
-            Some(input(bindings.b, problem.b, problem.types.b, OperandBoxes::b(instance))),
-            self.c_by_tma().map(|c| staged(bindings.c, c)),
-            self.stores_by_tma().then(|| staged(bindings.d, problem.d)),
-        ]
+        let c = self.c_by_tma().map(|c| staged(bindings.c, c));
+        [a, a_edge, b, b_edge, c, self.stores_by_tma().then(|| staged(bindings.d, problem.d))]
     }
 
     fn epilogue(&self, bindings: &Bindings) -> params::Epilogue {
@@ -196,18 +194,15 @@ impl Plan {
             (params::FLAG_PLAIN, problem.effort == Effort::Plain),
             (params::FLAG_READS_C, problem.c.is_some()),
             (params::FLAG_RESIDUAL, residual),
+            (params::FLAG_SCALED, vectors[..params::VECTOR_BIAS as usize].iter().any(|scale| scale.address != 0)),
             (params::FLAG_C_BY_TMA, self.c_by_tma().is_some()),
             (params::FLAG_D_BY_TMA, self.stores_by_tma()),
             (params::FLAG_D_IN_PAIRS, in_pairs),
         ];
-        let c_slot = if residual { params::VECTOR_SCALE_D } else { params::VECTOR_BIAS };
-        let steps = [(c_slot, problem.c.is_some()), (params::VECTOR_BIAS, activation != params::ACTIVATION_NONE)];
-        let slots = (0..).zip(vectors.map(|vector| vector.address != 0)).chain(steps);
         params::Epilogue {
             m: problem.m,
             n: problem.n,
             flags: flags.into_iter().filter_map(|(flag, is_set)| is_set.then_some(flag)).sum(),
-            slots: slots.fold(0, |mask, (slot, is_used)| mask | u32::from(is_used) << slot),
             d: problem.d.params(bindings.d),
             c: problem.c.map(|c| c.params(bindings.c)).unwrap_or_default(),
             activation,

@@ -8,6 +8,8 @@ use crate::family::registers_among;
 
 /// Registers that a consumer needs beside its sums and one chunk of the epilogue, from ptxas's logs.
 const CONSUMER_OVERHEAD: u32 = 40;
+/// ptxas keeps addresses in registers from tile to tile, and spills if it has fewer than this to spare.
+const SLACK: u32 = 32;
 /// Registers that a consumer needs beside its sums while it multiplies.
 const MAINLOOP_OVERHEAD: u32 = 24;
 
@@ -68,7 +70,7 @@ impl Roles {
             producer: if self.consumers == 2 { 40 } else { 32 },
             consumer: Self::limit(self.consumers),
         };
-        (self.need > registers_among(4 * self.consumers + 1)).then_some(split)
+        (self.consumers > 1 && self.need + SLACK > registers_among(4 * self.consumers + 1)).then_some(split)
     }
 
     pub fn threads(self) -> u32 {
@@ -78,7 +80,7 @@ impl Roles {
     /// Two where they fit, so that the next launch's block can set up beside this one.
     pub fn resident_blocks(self, instance: &Instance, smem_bytes: u32) -> u32 {
         let fits = ArchLimits::of(instance.arch).blocks_by_smem(smem_bytes) >= 2;
-        if fits && self.need <= registers_among(2 * self.threads() / 32) { 2 } else { 1 }
+        if fits && self.need + SLACK <= registers_among(2 * self.threads() / 32) { 2 } else { 1 }
     }
 }
 
@@ -94,6 +96,8 @@ pub struct SmemMap {
     pub store_barriers: u32,
     pub inbox_barriers: u32,
     pub turn_barriers: u32,
+    /// A word for each lane, which copies that only warm the L1 write to.
+    pub sink: u32,
     pub total_bytes: u32,
 }
 
@@ -118,6 +122,7 @@ impl SmemMap {
             store_barriers: take(2 * 8 * consumer_warps),
             inbox_barriers: take(8 * consumer_warps),
             turn_barriers: take(2 * 8),
+            sink: take(4 * 32),
             total_bytes: take(0),
         }
     }

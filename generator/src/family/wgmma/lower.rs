@@ -35,7 +35,6 @@ pub fn parts(instance: &Instance, resources: Resources) -> Vec<Part> {
     let ring = json!({
         "stages": instance.stages,
         "stage_bytes": smem.stage_bytes,
-        "load_bytes": a.bytes() + b.bytes(),
         "barriers_offset": smem.ring_barriers,
         "multicast": multicast,
         "pingpong": pingpong,
@@ -50,8 +49,8 @@ pub fn parts(instance: &Instance, resources: Resources) -> Vec<Part> {
     });
     all.extend([
         warp_tile.part(),
-        loader(&Side { name: "A", axis: "row", share_rank: "rank_n()", rank_stride: cluster.m, offset: 0 }, a),
-        loader(&Side { name: "B", axis: "column", share_rank: "rank_m()", rank_stride: 1, offset: a.bytes() }, b),
+        loader(&Side { name: "A", axis: "row", extent: "m", share_rank: "rank_n()", rank_stride: cluster.m, offset: 0 }, a),
+        loader(&Side { name: "B", axis: "column", extent: "n", share_rank: "rank_m()", rank_stride: 1, offset: a.bytes() }, b),
         Part::new("mainloop/ring.cuh.tera", ring),
         Part::new("mainloop/wgmma.cuh.tera", mainloop),
     ]);
@@ -147,6 +146,8 @@ struct Side {
     name: &'static str,
     /// The field of `Work` that places the operand's tile.
     axis: &'static str,
+    /// The field of `Epilogue` that says where that axis ends.
+    extent: &'static str,
     /// The block's rank among those that share the tile.
     share_rank: &'static str,
     /// The distance between those blocks in the cluster.
@@ -160,11 +161,11 @@ fn loader(side: &Side, boxes: OperandBoxes) -> Part {
         "operand": side.name,
         "field": side.name.to_lowercase(),
         "side": side.axis,
+        "extent": side.extent,
         "stage_offset": side.offset,
         "k_major": boxes.k_major,
         "line_axis": if boxes.k_major { "k".to_owned() } else { format!("the tile's {}s", side.axis) },
         "boxes": boxes.boxes,
-        "box_bytes": boxes.box_bytes(),
         "lines": boxes.lines,
         "lines_per_load": boxes.lines_per_load(),
         "line_bytes": boxes.line_bytes,
@@ -192,6 +193,7 @@ fn store(instance: &Instance, staging: Staging, smem: SmemMap) -> [Part; 2] {
     let store = json!({
         "buffers_offset": smem.staging,
         "barriers_offset": smem.store_barriers,
+        "sink_offset": smem.sink,
         "chunk_bytes": staging.chunk_bytes,
     });
     [Part::new("epilogue/staging.cuh.tera", chunk), Part::new("epilogue/staged.cuh.tera", store)]
