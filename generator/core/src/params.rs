@@ -131,12 +131,12 @@ constants! {
     FLAG_D_BY_TMA = 32;
     /// `Epilogue::flags`: D is row-major, and each even column is aligned to two elements.
     FLAG_D_IN_PAIRS = 64;
-    /// `Stream::eviction`: the L2's usual policy.
-    EVICT_NORMAL = 0;
-    /// `Stream::eviction`: read once, so dropped before anything else.
-    EVICT_FIRST = 1;
-    /// Threads in a block of the repack and finish kernels.
-    HELPER_THREADS = 256;
+    /// `Epilogue::flags`: there is at most alpha, single scales of A and B, a bias and an activation.
+    FLAG_LIGHT = 128;
+    /// Threads in a block of the finish kernel.
+    FINISH_THREADS = 128;
+    /// Threads in a block of the repack kernel.
+    REPACK_THREADS = 256;
     /// The 16-byte pieces that a block of the repack kernel moves.
     REPACK_PIECES = 1024;
 }
@@ -253,8 +253,8 @@ params! {
     struct Stream {
         /// 1, or 0 if every matrix of the batch is the same.
         batch_step: u32,
-        /// An EVICT_ constant.
-        eviction: u32,
+        /// 1 if it is read once, and so should leave the L2 before anything else.
+        evict_first: u32,
     }
 
     /// The parameters of a kernel that is fed by TMA.

@@ -90,7 +90,7 @@ pub fn finish(instance: &Instance) -> Source {
     all.push(Part::fixed("scheduler/raster.cuh.tera"));
     all.extend(parts::element_wise(instance, 1));
     all.push(parts::direct_store(instance));
-    all.push(Part::new("kernel/finish.cu.tera", json!({ "name": entry, "in_flight": 48 / sum.bytes() })));
+    all.push(Part::new("kernel/finish.cu.tera", json!({ "name": entry, "in_flight": 72 / sum.bytes() })));
     join(entry, arch, &all)
 }
 

@@ -134,10 +134,32 @@ impl WarpTile {
     }
 
     /// `finish_tile`, and the reduction that it uses.
-    pub fn finish(self) -> [Part; 2] {
+    pub fn finish(self) -> Vec<Part> {
+        self.finish_with(None)
+    }
+
+    /// The same with a loop of its own for `instance`'s light epilogues, if its tile is large enough to gain.
+    pub fn finish_with_light(self, instance: &Instance) -> Vec<Part> {
+        let real = register(instance.types.epilogue_type()).0;
+        let gains = instance.epilogue.is_none() && self.blocks * self.fragments > self.chunk_fragments;
+        let values = json!({ "real": real, "sum_constraint": register(sum_type(instance)).1 });
+        self.finish_with(gains.then(|| Part::new("epilogue/light.cuh.tera", values)))
+    }
+
+    fn finish_with(self, light: Option<Part>) -> Vec<Part> {
         let count = self.blocks * self.fragments.div_ceil(self.chunk_fragments);
-        let label = |index| if index + 1 == count { "default".to_owned() } else { format!("case {index}") };
-        let chunks: Value = (0..count).map(|index| json!({ "index": index, "label": label(index) })).collect();
-        [Part::fixed("scheduler/parts.cuh.tera"), Part::new("epilogue/tile.cuh.tera", json!({ "chunks": chunks }))]
+        let opening = |index| match (index == 0, index + 1 == count) {
+            (true, true) => "{".to_owned(),
+            (true, false) => "if (chunk == 0) {".to_owned(),
+            (false, false) => format!("}} else if (chunk == {index}) {{"),
+            (false, true) => "} else {".to_owned(),
+        };
+        let chunks: Value = (0..count).map(|index| json!({ "index": index, "opening": opening(index) })).collect();
+        let tile = Part::new("epilogue/tile.cuh.tera", json!({ "light": light.is_some() }));
+        let shared = [
+            Part::fixed("scheduler/parts.cuh.tera"),
+            Part::new("epilogue/chunks.cuh.tera", json!({ "chunks": chunks })),
+        ];
+        shared.into_iter().chain(light).chain([tile]).collect()
     }
 }

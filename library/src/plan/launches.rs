@@ -79,7 +79,7 @@ impl Plan {
         }
         let patches = repack.copies.iter().map(|copy| copy.patches).sum();
         if patches > 0 {
-            launch(&mut self.helper(self.kernel.repack, patches, Arguments::Repack(repack)))?;
+            launch(&mut self.launch(self.kernel.repack, patches, params::REPACK_THREADS, Arguments::Repack(repack)))?;
         }
 
         let parts = match self.tiling.split {
@@ -93,20 +93,11 @@ impl Plan {
         parts.map_or(Ok(()), |parts| launch(&mut self.finish(&bindings, free, parts)))
     }
 
-    fn helper(&self, binary: &'static Binary, blocks: u32, arguments: Arguments) -> Launch {
+    fn launch(&self, binary: &'static Binary, blocks: u32, threads: u32, arguments: Arguments) -> Launch {
         let arch = self.kernel.instance().arch;
         // Only kernels that were compiled to wait for the previous one may start early.
         let dependent = self.dependent_launch && arch >= Arch::Sm90a;
-        Launch {
-            binary,
-            arch,
-            blocks,
-            cluster_blocks: 1,
-            threads: params::HELPER_THREADS,
-            smem_bytes: 0,
-            dependent,
-            arguments,
-        }
+        Launch { binary, arch, blocks, cluster_blocks: 1, threads, smem_bytes: 0, dependent, arguments }
     }
 
     fn product(&self, bindings: &Bindings, reduction: Reduction) -> Launch {
@@ -122,9 +113,8 @@ impl Plan {
         let cluster_blocks = instance.cluster.volume();
         Launch {
             cluster_blocks,
-            threads: self.kernel.threads(),
             smem_bytes: self.kernel.smem_bytes(),
-            ..self.helper(self.kernel.main, self.tiling.workers() * cluster_blocks, arguments)
+            ..self.launch(self.kernel.main, self.tiling.workers() * cluster_blocks, self.kernel.threads(), arguments)
         }
     }
 
@@ -133,22 +123,18 @@ impl Plan {
     fn stream(&self, operand: Operand, readers: u32) -> Stream {
         let problem = &self.fit.problem;
         let is_read_once = readers == 1 && operand.shape.batch_count == problem.batch_count as usize;
-        let streams = is_read_once && operand.bytes() >= 4.0 * problem.d.bytes() && crate::knob("EVICT", 1) == 1;
-        let eviction = if streams { params::EVICT_FIRST } else { params::EVICT_NORMAL };
-        Stream { batch_step: (operand.shape.batch_count > 1).into(), eviction }
+        let evict_first = is_read_once && operand.bytes() >= 4.0 * problem.d.bytes() && crate::knob("EVICT", 1) == 1;
+        Stream { batch_step: (operand.shape.batch_count > 1).into(), evict_first: evict_first.into() }
     }
 
     fn finish(&self, bindings: &Bindings, partials: u64, parts: u32) -> Launch {
         let (fragments_down, fragments_across) = (self.tiling.tile.m / 16, self.tiling.tile.n / 8);
         let (tiles, raster) = (self.tiling.tiles, self.tiling.params(self.order).raster);
-        let tile_blocks = (fragments_down * fragments_across).div_ceil(params::HELPER_THREADS / 32);
+        let tile_blocks = (fragments_down * fragments_across).div_ceil(params::FINISH_THREADS / 32);
         let epilogue = self.epilogue(bindings);
         let finish = Finish { raster, fragments_across, fragments_down, tiles, parts, partials, epilogue };
-        self.helper(
-            self.kernel.finish,
-            tile_blocks * tiles.min(MAX_FINISH_BLOCKS / tile_blocks),
-            Arguments::Finish(finish),
-        )
+        let blocks = tile_blocks * tiles.min(MAX_FINISH_BLOCKS / tile_blocks);
+        self.launch(self.kernel.finish, blocks, params::FINISH_THREADS, Arguments::Finish(finish))
     }
 
     /// Whether TMA can store D. It rounds each line's end up to 16 bytes, so that must be where it ends.
@@ -190,11 +176,16 @@ impl Plan {
         let Bindings { alpha, beta, scalars, vectors, activation, residual, .. } = *bindings;
         let problem = &self.fit.problem;
         let in_pairs = problem.d.shape.layout == Layout::Row && problem.d.alignment() >= 2 * problem.d.element_bytes;
+        let scales = &vectors[..params::VECTOR_BIAS as usize];
+        let is_light = problem.c.is_none()
+            && scales.iter().all(|scale| scale.along == params::ALONG_NOTHING)
+            && vectors[params::VECTOR_SCALE_D as usize].address == 0;
         let flags = [
+            (params::FLAG_LIGHT, is_light),
             (params::FLAG_PLAIN, problem.effort == Effort::Plain),
             (params::FLAG_READS_C, problem.c.is_some()),
             (params::FLAG_RESIDUAL, residual),
-            (params::FLAG_SCALED, vectors[..params::VECTOR_BIAS as usize].iter().any(|scale| scale.address != 0)),
+            (params::FLAG_SCALED, scales.iter().any(|scale| scale.address != 0)),
             (params::FLAG_C_BY_TMA, self.c_by_tma().is_some()),
             (params::FLAG_D_BY_TMA, self.stores_by_tma()),
             (params::FLAG_D_IN_PAIRS, in_pairs),

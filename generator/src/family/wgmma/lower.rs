@@ -27,7 +27,7 @@ pub fn parts(instance: &Instance, resources: Resources) -> Vec<Part> {
     let mut all = parts::prelude::<TmaGemm>(instance.arch);
     all.extend([
         Part::new("ptx/barrier.cuh.tera", json!({ "clustered": cluster.volume() > 1 })),
-        Part::new("ptx/tma.cuh.tera", json!({ "multicast": multicast })),
+        tma(multicast),
         instruction(instance, resources, [a, b]),
     ]);
     all.extend(parts::scheduler(instance));
@@ -49,8 +49,14 @@ pub fn parts(instance: &Instance, resources: Resources) -> Vec<Part> {
     });
     all.extend([
         warp_tile.part(),
-        loader(&Side { name: "A", axis: "row", extent: "m", share_rank: "rank_n()", rank_stride: cluster.m, offset: 0 }, a),
-        loader(&Side { name: "B", axis: "column", extent: "n", share_rank: "rank_m()", rank_stride: 1, offset: a.bytes() }, b),
+        loader(
+            &Side { name: "A", axis: "row", extent: "m", share_rank: "rank_n()", rank_stride: cluster.m, offset: 0 },
+            a,
+        ),
+        loader(
+            &Side { name: "B", axis: "column", extent: "n", share_rank: "rank_m()", rank_stride: 1, offset: a.bytes() },
+            b,
+        ),
         Part::new("mainloop/ring.cuh.tera", ring),
         Part::new("mainloop/wgmma.cuh.tera", mainloop),
     ]);
@@ -67,7 +73,7 @@ pub fn parts(instance: &Instance, resources: Resources) -> Vec<Part> {
         all.push(Part::new("scheduler/cluster_sum.cuh.tera", values));
     }
     all.extend(store(instance, staging, smem));
-    all.extend(warp_tile.finish());
+    all.extend(warp_tile.finish_with_light(instance));
     let skeleton = json!({
         "name": instance.to_string(),
         "threads": resources.threads,
@@ -80,6 +86,19 @@ pub fn parts(instance: &Instance, resources: Resources) -> Vec<Part> {
     });
     all.push(Part::new("kernel/tma_gemm.cu.tera", skeleton));
     all
+}
+
+fn tma(multicast: bool) -> Part {
+    let own = json!({
+        "name": "tma_load", "multicast": false,
+        "parameter": "", "qualifier": "", "operand": "", "hinted_operand": "", "input": "",
+    });
+    let shared = json!({
+        "name": "tma_multicast", "multicast": true,
+        "parameter": ", u16 blocks", "qualifier": ".multicast::cluster",
+        "operand": ", %6", "hinted_operand": ", %7", "input": ", \"h\"(blocks)",
+    });
+    Part::new("ptx/tma.cuh.tera", json!({ "loads": if multicast { vec![own, shared] } else { vec![own] } }))
 }
 
 /// Joins `items` with commas, `per_line` to a line.
