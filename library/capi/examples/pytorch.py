@@ -197,7 +197,7 @@ def main() -> int:
     torch.set_default_device("cuda")
     cases = [(arithmetic, form) for arithmetic in ARITHMETICS for form in ("plain", "fused", "graph")]
     passed = 0
-    with torch.cuda.stream(torch.cuda.Stream()):
+    with torch.cuda.stream(torch.cuda.Stream()):  # type: ignore[no-untyped-call, unused-ignore]
         falchion = Falchion(path)
         for arithmetic, form in cases:
             try:

@@ -1,0 +1,5 @@
+//! Makes the manual's Rust examples doctests.
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/library.md")]
+struct Library;
