@@ -3,6 +3,7 @@
 //! | Name | What it checks |
 //! |---|---|
 //! | `kernel::NAME` | One kernel at its edges, in every layout, epilogue and split |
+//! | `occupancy::NAME` | One kernel's computed occupancy against the driver's |
 //! | `case::*` | Problems that have broken other libraries, on every kernel that takes them |
 //! | `sizes::*` | The sizes of CUTLASS's unit tests |
 //! | `random::*` | 5,000 seeded problems |
@@ -20,6 +21,7 @@ mod cases;
 mod engine;
 mod harness;
 mod kernels;
+mod occupancy;
 mod profiler;
 mod random;
 mod sizes;
@@ -32,6 +34,7 @@ fn main() -> std::process::ExitCode {
     // Each kernel's own test comes first, so that the others find its PTX in the driver's cache.
     let groups = [
         kernels::tests,
+        occupancy::tests,
         engine::tests,
         profiler::tests,
         specs::tests,

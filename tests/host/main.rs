@@ -4,4 +4,5 @@ mod c_api;
 mod engine;
 mod generator;
 mod library;
+mod launch;
 mod profiler;

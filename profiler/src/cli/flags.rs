@@ -30,7 +30,7 @@ Examples:
     override_usage = "falchion-profiler [--OPTION[=VALUE]]..."
 )]
 pub struct Flags {
-    /// profile, enumerate (list kernels), dry_run (plan without running), trace (launch once) or tune
+    /// profile, enumerate (list kernels), launch (grids and occupancy), dry_run (plan without running), trace (launch once) or tune
     #[arg(long, default_value = "profile", value_parser = words::mode)]
     pub mode: Mode,
     /// The operation kind: gemm [default: all]
@@ -103,7 +103,7 @@ pub struct DeviceFlags {
     /// Alike GPUs to spread the problems over [default: 0]
     #[arg(long, alias = "device", value_name = "ID,..", value_delimiter = ',')]
     pub devices: Vec<usize>,
-    /// Plan for h100, h200 or a100, with no GPU (dry_run and enumerate)
+    /// Plan for h100, h200 or a100, with no GPU (dry_run, enumerate and launch)
     #[arg(long, value_name = "MODEL", value_parser = words::gpu_model)]
     pub gpu_model: Option<falchion::Device>,
     /// Select kernels as for this compute capability, such as 80

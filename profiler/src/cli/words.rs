@@ -15,6 +15,8 @@ pub enum Mode {
     Profile,
     /// Lists kernels.
     Enumerate,
+    /// Prints each kernel's block, grid and occupancy.
+    Launch,
     /// Plans, and runs nothing.
     DryRun,
     /// Launches each kernel once and checks it on the host.
@@ -26,6 +28,7 @@ pub enum Mode {
 pub(super) const MODES: &[(&str, Mode)] = &[
     ("profile", Mode::Profile),
     ("enumerate", Mode::Enumerate),
+    ("launch", Mode::Launch),
     ("dry_run", Mode::DryRun),
     ("dry", Mode::DryRun),
     ("trace", Mode::Trace),

@@ -3,6 +3,7 @@
 mod compare;
 mod devices;
 mod enumerate;
+mod launch;
 mod merge;
 mod profile;
 mod suite;
@@ -53,7 +54,7 @@ pub fn run(job: &Job) -> Result<()> {
         clap_complete::generate(shell, &mut cli::command(crate::kind::ALL), "falchion-profiler", &mut script);
         return console.print(String::from_utf8(script)?);
     }
-    let planning = matches!(flags.mode, Mode::DryRun | Mode::Enumerate);
+    let planning = matches!(flags.mode, Mode::DryRun | Mode::Enumerate | Mode::Launch);
     ensure!(planning || flags.device.gpu_model.is_none(), "--gpu-model plans without a GPU; add --mode=dry_run");
     ensure!(flags.job.suite.is_some() || !flags.job.exhaustive, "--exhaustive applies to a suite; add --suite=FILE");
     let tuning = flags.job.tuning_file.is_some() || flags.job.winners_spec.is_some();
@@ -69,6 +70,7 @@ pub fn run(job: &Job) -> Result<()> {
         Mode::Tune => tune::run(job),
         _ if flags.job.suite.is_some() => suite::run(job),
         Mode::Enumerate => enumerate::run(job),
+        Mode::Launch => launch::run(job),
         _ if job.line.words.len() <= 1 => tour::run(job),
         Mode::Profile | Mode::DryRun | Mode::Trace => profile::run(job),
     }

@@ -117,6 +117,7 @@ fn record(table: &Table, row: &Row) -> Result<Record> {
         .filter_map(|argument| Some((argument.name.into(), unmarked(cell(argument.name)?).to_lowercase())));
     Ok(Record {
         point: None,
+        launch: None,
         problem: count("Problem")?.unwrap_or(0),
         provider: word(cell("Provider"))?,
         kind: kind.name().into(),

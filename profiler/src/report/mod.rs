@@ -6,6 +6,7 @@ mod file;
 pub mod json;
 mod junit;
 pub mod record;
+pub mod shape;
 
 use std::collections::HashSet;
 use std::io::{BufRead, BufReader, Seek, Write};

@@ -6,6 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::shape::LaunchShape;
 use crate::cli::argument::Role;
 use crate::engine::measure::Timing;
 use crate::kind;
@@ -198,6 +199,8 @@ pub struct Record {
     /// Its place on the roofline chart, in `--mode=roofline`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub point: Option<Point>,
+    /// A kernel's grid, occupancy and waves.
+    pub launch: Option<LaunchShape>,
     /// The GPU that it ran on.
     pub device: Option<usize>,
     /// Why it did not run or is wrong, or another remark.

@@ -10,6 +10,7 @@ use crate::cli::settings::Search;
 use crate::kind::launch::{self, Launch};
 use crate::kind::{OperationKind, Work};
 use crate::report::record::{Cells, Disposition, Provider, Record, Status};
+use crate::report::shape::LaunchShape;
 use crate::worker::protocol::Entrant;
 
 /// One way for one provider to do one piece of work.
@@ -169,7 +170,8 @@ impl<'a> Planner<'a> {
             }
         }
         entry.cells.iter().for_each(|(name, value)| cells.set(name, value));
-        self.record(problem, work, Provider::Falchion, &entry.names.own, cells)
+        let launch = plan.zip(self.sweep.device.as_ref()).and_then(|(plan, device)| LaunchShape::of(plan, device));
+        Record { launch, ..self.record(problem, work, Provider::Falchion, &entry.names.own, cells) }
     }
 
     /// Another provider's turn at `work`.

@@ -3,6 +3,7 @@
 mod arguments;
 mod compare;
 mod files;
+mod launch;
 mod options;
 mod reports;
 mod scale;

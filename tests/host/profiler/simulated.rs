@@ -70,6 +70,7 @@ impl Backend for Machine {
                 driver_version: 13000,
                 sm_clock_khz: 1_980_000,
                 memory_clock_khz: 2_619_000,
+                memory_bus_bits: 5120,
                 pci_bus_id: format!("0000:{ordinal:02x}:00.0"),
             })
         };

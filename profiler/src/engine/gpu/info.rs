@@ -30,6 +30,9 @@ pub struct GpuInfo {
     pub sm_clock_khz: u32,
     /// The memory's peak clock.
     pub memory_clock_khz: u32,
+    /// The width of the memory's bus; 0 if it is not known.
+    #[serde(default)]
+    pub memory_bus_bits: u32,
     /// Its place on the bus, as `domain:bus:device.function`.
     pub pci_bus_id: String,
 }
@@ -80,6 +83,7 @@ pub(super) fn query(ordinal: usize) -> Result<GpuInfo> {
         driver_version: driver_version as u32,
         sm_clock_khz: attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE)?,
         memory_clock_khz: attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?,
+        memory_bus_bits: attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?,
         pci_bus_id: CStr::from_bytes_until_nul(&bus_id).unwrap_or_default().to_string_lossy().into(),
     })
 }

@@ -1,0 +1,86 @@
+//! Computed occupancy against the driver's.
+
+#![expect(unsafe_code, reason = "the driver's interface is C")]
+
+use std::ffi::CString;
+
+use falchion::Kernel;
+use falchion::cudarc::driver::DriverError;
+use falchion::cudarc::driver::result::{function, module, occupancy};
+use falchion::cudarc::driver::sys::CUfunction_attribute::*;
+
+use crate::harness::{Rig, Test, selected_kernels};
+
+/// Dynamic shared memory to try besides a kernel's own: none, and each side of where two blocks fit an H100.
+const OTHER_SMEM_BYTES: [u32; 4] = [0, 32_768, 115_712, 115_713];
+
+pub fn tests() -> Vec<Test> {
+    let test = |&kernel| {
+        Test::of_kernel("occupancy", kernel, |rig, kernel| {
+            if rig.runs_here(kernel) {
+                rig.doing(kernel.name());
+                compare(rig, kernel).unwrap_or_else(|(call, error)| rig.ensure(false, format_args!("{call}: {error}")));
+            }
+            Ok(())
+        })
+    };
+    selected_kernels().iter().map(test).collect()
+}
+
+fn compare(rig: &Rig, kernel: &Kernel) -> Result<(), (&'static str, DriverError)> {
+    let during = |call| move |error| (call, error);
+    let device = rig.session.handle().dispatcher().device().clone();
+    let format = kernel.launch_format(&device).expect("it runs here");
+    let from_cubin = kernel.instance().arch.compute_capability() / 10 == device.compute_capability / 10;
+    let code = if from_cubin { kernel.binary().cubin } else { kernel.binary().ptx };
+    let mut image = miniz_oxide::inflate::decompress_to_vec_zlib(code).expect("the kernel was compiled");
+    image.push(0);
+    rig.session.gpu().stream().context().bind_to_thread().map_err(during("cuCtxSetCurrent"))?;
+
+    // SAFETY: the image is a cubin, or PTX with its closing NUL. The function is only asked about, and only
+    // while its module is loaded.
+    unsafe {
+        let loaded = module::load_data(image.as_ptr().cast()).map_err(during("cuModuleLoadData"))?;
+        let name = CString::new(kernel.name()).expect("a name has no NUL");
+        let entry = module::get_function(loaded, name).map_err(during("cuModuleGetFunction"))?;
+        let read = |attribute| {
+            function::get_function_attribute(entry, attribute)
+                .map(i32::unsigned_abs)
+                .map_err(during("cuFuncGetAttribute"))
+        };
+        let registers = read(CU_FUNC_ATTRIBUTE_NUM_REGS)?;
+        let limits = (read(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?, read(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?);
+        rig.ensure(limits == (format.block_limit, 0), format_args!("block limit and static shared memory: {limits:?}"));
+        let most_smem = device.smem_bytes_per_block - limits.1;
+        function::set_function_attribute(
+            entry,
+            CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+            most_smem.cast_signed(),
+        )
+        .map_err(during("cuFuncSetAttribute"))?;
+        let drivers = |threads: u32, smem_bytes: u32| {
+            occupancy::max_active_block_per_multiprocessor(entry, threads.cast_signed(), smem_bytes as usize)
+                .map(i32::unsigned_abs)
+                .map_err(during("cuOccupancyMaxActiveBlocksPerMultiprocessor"))
+        };
+
+        let found = drivers(format.block, format.smem_bytes)?;
+        let complaint = format!("the driver has {found} blocks and {registers} registers, against {format:?}");
+        // The driver allots registers anew when it compiles PTX, but keeps to the launch bounds.
+        rig.ensure(!from_cubin || (found, registers) == (format.occupancy.blocks, format.registers), &complaint);
+        rig.ensure(format.grid <= found * device.multiprocessors, &complaint);
+
+        for smem_bytes in OTHER_SMEM_BYTES.into_iter().chain([format.smem_bytes]).filter(|&bytes| bytes <= most_smem) {
+            for threads in (32..=format.block).step_by(32) {
+                let (found, computed) =
+                    (drivers(threads, smem_bytes)?, device.occupancy(threads, registers, smem_bytes));
+                let case = format!("{threads} threads, {registers} registers, {smem_bytes} bytes");
+                rig.ensure(
+                    found == computed.blocks,
+                    format_args!("{case}: the driver has {found}, against {computed:?}"),
+                );
+            }
+        }
+        module::unload(loaded).map_err(during("cuModuleUnload"))
+    }
+}
