@@ -220,6 +220,9 @@ pub struct ReportFlags {
     /// Write every result, with the devices and the command line
     #[arg(long, value_name = "FILE")]
     pub json_output: Option<PathBuf>,
+    /// Write one page with a roofline, speed-ups and a table, which works offline
+    #[arg(long, value_name = "FILE")]
+    pub html_output: Option<PathBuf>,
     /// Add to the CSV file
     #[arg(long, action = Set, default_value_t)]
     pub append: bool,
@@ -267,7 +270,10 @@ pub struct JobFlags {
     /// Run every Nth problem, from problem I; 0/N is N/N
     #[arg(long, value_name = "I/N", value_parser = words::shard)]
     pub shard: Option<Shard>,
-    /// Join result files into --output, --json-output or --junit-output
+    /// Draw this result file into --html-output, and run nothing
+    #[arg(long, value_name = "FILE")]
+    pub from: Option<PathBuf>,
+    /// Join result files into --output, --json-output, --junit-output or --html-output
     #[arg(long, value_name = "FILE,..", value_delimiter = ',')]
     pub merge: Vec<PathBuf>,
     /// Show what changed beyond noise between two result files, and fail on a regression

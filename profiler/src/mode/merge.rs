@@ -14,7 +14,7 @@ use crate::report::{self, Destination};
 use crate::text::counted;
 
 const ACCEPTED: &str =
-    "merge output json-output junit-output verbose sort-results-flops-per-byte sort-results-flops-per-sec";
+    "merge output json-output junit-output html-output verbose sort-results-flops-per-byte sort-results-flops-per-sec";
 
 /// Writes every row of the files once. Like a sweep, it fails if a result is wrong.
 pub fn run(job: &Job) -> Result<()> {
@@ -58,7 +58,7 @@ pub fn run(job: &Job) -> Result<()> {
     let kinds: Vec<_> = kind::ALL.iter().copied().filter(present).collect();
     let destination = Destination::new(&flags.report, &kinds, tags, run)?;
     let inputs: Vec<PathBuf> = flags.job.merge.iter().filter_map(|path| path.canonicalize().ok()).collect();
-    for (path, _) in destination.kept() {
+    for path in destination.kept().map(|(path, _)| path).chain(flags.report.html_output.as_deref()) {
         let is_input = path.canonicalize().is_ok_and(|path| inputs.contains(&path));
         ensure!(!is_input, "{} is among the files to merge; write to another", path.display());
     }

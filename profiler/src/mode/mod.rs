@@ -2,6 +2,7 @@
 
 mod compare;
 mod devices;
+mod draw;
 mod enumerate;
 mod launch;
 mod merge;
@@ -65,6 +66,7 @@ pub fn run(job: &Job) -> Result<()> {
     match flags.mode {
         _ if flags.device.device_info => devices::list(job),
         _ if !flags.job.compare.is_empty() => compare::run(job),
+        _ if flags.job.from.is_some() => draw::run(job),
         _ if !flags.job.merge.is_empty() => merge::run(job),
         _ if flags.job.random_shapes.is_some() => suite::print_random(job),
         Mode::Tune => tune::run(job),

@@ -3,6 +3,7 @@
 pub mod block;
 pub mod csv;
 mod file;
+pub mod html;
 pub mod json;
 mod junit;
 pub mod record;
@@ -33,6 +34,12 @@ pub fn read(path: &Path) -> Result<(Option<Run>, Vec<Record>)> {
     }
 }
 
+/// Whether two paths lead to one file, which need not exist yet.
+pub fn is_same_file(a: &Path, b: &Path) -> bool {
+    let [a, b] = [a, b].map(|path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok());
+    a.is_some() && a == b
+}
+
 /// The files that a run will write, and what it keeps of them. Nothing has been written yet.
 #[derive(Debug)]
 pub struct Destination<'a> {
@@ -42,6 +49,7 @@ pub struct Destination<'a> {
     files: Vec<(PathBuf, Format)>,
     /// For each file, the rows that `--resume` found in it.
     kept: Vec<Vec<Record>>,
+    run: Run,
 }
 
 impl<'a> Destination<'a> {
@@ -54,7 +62,7 @@ impl<'a> Destination<'a> {
         );
         let csvs = kinds.iter().map(|&kind| (&flags.output, Format::Csv(kind, tags.clone())));
         let junits = kinds.iter().map(|&kind| (&flags.junit_output, Format::Junit(kind)));
-        let formats = csvs.chain([(&flags.json_output, Format::Json(run.into()))]).chain(junits);
+        let formats = csvs.chain([(&flags.json_output, Format::Json(run.clone().into()))]).chain(junits);
         let files: Vec<_> = formats.filter_map(|(flag, format)| Some((format.path(flag.as_ref()?), format))).collect();
         for &kind in kinds {
             let mut columns = csv::columns(kind);
@@ -67,6 +75,8 @@ impl<'a> Destination<'a> {
         let mut kept: Vec<Vec<Record>> = Vec::new();
         for (index, (path, format)) in files.iter().enumerate() {
             ensure!(files[..index].iter().all(|(other, _)| other != path), "two outputs are both {}", path.display());
+            let is_page = flags.html_output.as_ref().is_some_and(|page| is_same_file(page, path));
+            ensure!(!is_page, "two outputs are both {}", path.display());
             if matches!(format, Format::Csv(..)) && (flags.append || flags.resume) && has_content(path) {
                 format.check_header(path)?;
             }
@@ -79,7 +89,7 @@ impl<'a> Destination<'a> {
                 _ => Vec::new(),
             });
         }
-        Ok(Self { flags, kinds: kinds.into(), tags, files, kept })
+        Ok(Self { flags, kinds: kinds.into(), tags, files, kept, run })
     }
 
     /// Each resumed file and its rows.
@@ -100,9 +110,10 @@ impl<'a> Destination<'a> {
 
     /// Opens the files.
     pub fn open(self, console: &'a Console) -> Result<Report<'a>> {
-        let Self { flags, kinds, tags, files, kept } = self;
+        let Self { flags, kinds, tags, files, kept, run } = self;
         // Finding that one file cannot be written must not cost another its old rows.
-        for (path, _) in files.iter().filter(|(path, _)| path.is_file() || path.is_dir() || !path.exists()) {
+        let paths = files.iter().map(|(path, _)| path).chain(&flags.html_output);
+        for path in paths.filter(|path| path.is_file() || path.is_dir() || !path.exists()) {
             std::fs::File::options()
                 .create(true)
                 .append(true)
@@ -118,9 +129,15 @@ impl<'a> Destination<'a> {
             Ok(output?.resuming(&kept))
         };
         let outputs = files.into_iter().zip(kept).map(open).collect::<Result<_>>()?;
-        let sorted = flags.sort_results_flops_per_byte || flags.sort_results_flops_per_sec;
         let spool = SpooledTempFile::new(1 << 20);
-        Ok(Report { flags, console, kinds, tags, outputs, spool, held: sorted.then(Vec::new) })
+        let held = (flags.sorts() || flags.html_output.is_some()).then(Vec::new);
+        Ok(Report { flags, console, kinds, tags, outputs, spool, held, run })
+    }
+}
+
+impl ReportFlags {
+    fn sorts(&self) -> bool {
+        self.sort_results_flops_per_byte || self.sort_results_flops_per_sec
     }
 }
 
@@ -148,8 +165,9 @@ pub struct Report<'a> {
     outputs: Vec<Output>,
     /// The console's CSV rows so far. A long sweep's go to a temporary file.
     spool: SpooledTempFile,
-    /// Every record, only if the reports are to be sorted.
+    /// Every record, only if the reports are to be sorted or drawn.
     held: Option<Vec<Record>>,
+    run: Run,
 }
 
 impl Report<'_> {
@@ -204,7 +222,9 @@ impl Report<'_> {
         if let Some(mut held) = self.held.take() {
             self.sort(&mut held);
             held.iter().try_for_each(|record| self.spool(record))?;
-            for (path, format) in written.iter().filter(|(path, _)| path.is_file()) {
+            self.flags.html_output.iter().try_for_each(|page| html::write(page, &self.run, &held))?;
+            let sorted = self.flags.sorts();
+            for (path, format) in written.iter().filter(|(path, _)| sorted && path.is_file()) {
                 let mut appended = None;
                 if self.flags.append && matches!(format, Format::Csv(..)) {
                     self.sort(appended.insert(read(path)?.1));
@@ -223,7 +243,7 @@ impl Report<'_> {
                 }
             }
         }
-        for (path, _) in written.iter().filter(|_| self.is_verbose()) {
+        for path in written.iter().map(|(path, _)| path).chain(&self.flags.html_output).filter(|_| self.is_verbose()) {
             self.console.print(format_args!("\nWrote results to '{}'\n", path.display()))?;
         }
         Ok(())

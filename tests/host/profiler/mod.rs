@@ -5,6 +5,7 @@ mod compare;
 mod files;
 mod launch;
 mod options;
+mod page;
 mod reports;
 mod scale;
 mod selection;
