@@ -3,3 +3,7 @@
 #[cfg(doctest)]
 #[doc = include_str!("../docs/library.md")]
 struct Library;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/launch.md")]
+struct Launch;
