@@ -1,7 +1,15 @@
-# tf32 products on Hopper.
-kernels:
-  - operation: gemm
+# f32 products rounded to tf32, on Hopper. The tensor cores read them only with k contiguous, so these
+# kernels serve the other layouts by transposing first.
+anchors:
+  tf32: &tf32
+    operation: gemm
     arch: sm_90a
     types: {a: tf32, b: tf32, d: f32, accum: f32}
     layouts: {a: row, b: column, d: row}
-    tile: 128x128x32
+
+kernels:
+  - {<<: *tf32, tile: [128x256x32, 128x192x32], cluster: 2x1}
+  - {<<: *tf32, tile: 128x128x32, cluster: 1x2, schedule: pingpong}
+  - {<<: *tf32, tile: 128x64x32, cluster: 1x2}
+  - {<<: *tf32, tile: [64x64x32, 64x32x64], cluster: 1x1x2}
+  - {<<: *tf32, tile: 64x32x32, stages: 4}

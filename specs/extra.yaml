@@ -1,0 +1,36 @@
+# More tiles for Hopper, each a few percent faster on some problems than those of the basic sets, and
+# integer products with scaled results.
+anchors:
+  any: &any
+    operation: gemm
+    arch: sm_90a
+    types: {a: [f16, bf16]}
+    layouts: {a: [row, column], b: [row, column], d: row}
+  linear: &linear
+    <<: *any
+    layouts: {a: row, b: column, d: row}
+  others: &others
+    <<: *any
+    layouts: [{a: row, b: row, d: row}, {a: column, b: [row, column], d: row}]
+  scaled: &scaled
+    <<: *linear
+    types: {a: s8, b: s8, d: [bf16, f16, f32, s8]}
+
+kernels:
+  # Widths that fill the last wave.
+  - {<<: *any, tile: [128x160x64, 128x96x64], cluster: 2x1}
+  - {<<: *linear, tile: 256x160x64, cluster: 1x2}
+  - {<<: *linear, tile: 128x176x64, cluster: 2x1, schedule: pingpong}
+  - {<<: *linear, tile: 128x144x64}
+  - {<<: *linear, tile: 128x80x64, cluster: 1x4}
+  - {<<: *others, tile: [128x224x64, 192x192x64, 64x96x64], cluster: 2x1}
+
+  # Short k, and small or skinny problems.
+  - {<<: *linear, tile: 128x128x32, cluster: 2x1, schedule: pingpong}
+  - {<<: *linear, tile: 64x64x32, stages: 4}
+  - {<<: *others, tile: 64x64x64, schedule: pingpong}
+  - {<<: *others, tile: 64x32x128, cluster: 1x1x4, stages: 4}
+  - {<<: *any, layouts: {a: [row, column], b: column, d: column}, tile: 64x32x128, cluster: 1x1x2, stages: 4}
+
+  - {<<: *scaled, tile: 128x128x128, cluster: 1x2, schedule: pingpong}
+  - {<<: *scaled, tile: 64x64x128, cluster: 1x1x2}
