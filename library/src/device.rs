@@ -142,7 +142,7 @@ impl Device {
     /// or 18, and the groups vary from card to card, so larger clusters count on 10 in 11.
     pub(crate) fn multiprocessors_for_clusters(&self, blocks: u32) -> u32 {
         let all = self.multiprocessors.clamp(1, 4096);
-        if blocks <= 2 || crate::knob("CAP", 0) == 1 { all } else { (all * 10).div_ceil(11) }
+        if blocks <= 2 { all } else { (all * 10).div_ceil(11) }
     }
 }
 

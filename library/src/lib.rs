@@ -70,7 +70,3 @@ pub mod __private {
 
     pub use crate::manifest::{Binary, Kernel, Offer};
 }
-
-pub(crate) fn knob(name: &str, default: u32) -> u32 {
-    std::env::var(name).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
-}

@@ -1,30 +1,264 @@
-//! The cost model.
+//! The cost model: how long a plan takes when calls run back to back.
+//!
+//! A launch is limited by its busiest multiprocessor, by the power that its MMAs draw, by the L2 and by
+//! memory. These overlap, but not perfectly, so they combine as a norm and not as a maximum. Launch,
+//! pipeline fill, reduction and repacking add to that. Times are in microseconds.
 
-use falchion_core::{DataType, Family};
+use falchion_core::tma::{OperandBoxes, Staging};
+use falchion_core::{Accumulation, DataType, Family, Instance, Schedule};
 
+use super::fitted::*;
+use crate::plan::Tiling;
+use crate::problem::{Effort, Operand, Problem};
 use crate::{Device, Plan, Split};
 
+/// The GPU that the constants were fitted on. Rates scale from it by multiprocessors and clock.
+const FITTED_MULTIPROCESSORS: f64 = 132.0;
+const FITTED_CLOCK_MHZ: f64 = 1980.0;
+
+fn norm<const N: usize>(power: f64, times: [f64; N]) -> f64 {
+    times.iter().map(|time| time.powf(power)).sum::<f64>().powf(power.recip())
+}
+
+fn when(condition: bool, value: f64) -> f64 {
+    if condition { value } else { 0.0 }
+}
+
+/// What the distance between an operand's lines is a multiple of, up to a cache line.
+fn pitch_alignment(operand: Operand) -> u64 {
+    if operand.shape.lines().1 <= 1 { 128 } else { 1 << (operand.pitch_bytes() | 128).trailing_zeros() }
+}
+
 pub fn predict_us(plan: &Plan, device: &Device) -> f64 {
-    let (instance, tiling, problem) = (plan.kernel.instance(), plan.tiling, &plan.fit.problem);
-    let bandwidth = f64::from(device.memory_gb_per_s.max(1)) * 900.0;
-    let macs_per_clock = match (instance.family, instance.types.a) {
-        (_, DataType::F32 | DataType::F64) => 128.0,
-        (Family::Wgmma, a) => 4096.0 / f64::from(a.bytes()),
-        (_, a) => 2048.0 / f64::from(a.bytes()),
-    };
-    let tile = instance.tile;
-    let step_bytes = f64::from((tile.m + tile.n) * tile.k * instance.types.a.bytes());
-    let step_us = (f64::from(tile.volume()) / macs_per_clock).max(step_bytes / 45.0) / 1700.0;
-    let blocks = tiling.workers() * instance.cluster.volume();
-    let crowding = f64::from(blocks.div_ceil(device.multiprocessors.max(1)));
-    let steps = f64::from(tiling.k_steps) * f64::from(tiling.tiles - tiling.shared_tiles).max(0.0);
-    let whole = (steps / f64::from(tiling.k_steps.max(1)) / f64::from(tiling.workers().max(1))).ceil()
-        * f64::from(tiling.k_steps);
-    let shared = f64::from(tiling.shared_tiles) * f64::from(tiling.k_steps) / f64::from(tiling.shares.max(1))
-        * f64::from(tiling.shares.div_ceil(tiling.workers().max(1)));
-    let memory_us = (problem.a.bytes() + problem.b.bytes() + problem.d.bytes()) / bandwidth;
-    let repack_us: f64 =
-        plan.fit.repackings.iter().flatten().map(|copy| 2.0 + 2.0 * copy.source.bytes() / bandwidth).sum();
-    let split_us = if tiling.split == Split::None { 0.0 } else { 2.5 + plan.partial_bytes() as f64 / bandwidth };
-    2.0 + ((whole + shared) * step_us * crowding).max(memory_us) + repack_us + split_us
+    if plan.tiling.tiles == 0 {
+        return 0.0;
+    }
+    let model = Model::new(plan, device);
+    let repacked: f64 = plan.fit.repackings.iter().flatten().map(|repacking| repacking.source.bytes()).sum();
+    let repack_us = when(repacked > 0.0, REPACK_US + 2.0 * repacked * REPACK_SLOWDOWN / model.memory_bytes_per_us);
+    let limits = [model.busiest_us() + model.zero_fill_us(), model.power_us(), model.l2_us(), model.memory_us()];
+    model.start_and_end_us() + norm(LIMITS_NORM, limits) + model.reduction_us() + repack_us
+}
+
+/// A plan's sizes, as the kernel sees them.
+struct Model<'a> {
+    plan: &'a Plan,
+    instance: &'a Instance,
+    problem: &'a Problem,
+    tiling: Tiling,
+    is_wgmma: bool,
+    /// The block's tile, and the cluster.
+    tile: [f64; 3],
+    cluster: [f64; 3],
+    size: [f64; 3],
+    batch_count: f64,
+    element_bytes: f64,
+    /// The blocks on the busiest multiprocessor.
+    crowd: f64,
+    /// The tiles and shares of the busiest worker, and its steps.
+    items: f64,
+    steps: f64,
+    /// What one row of A and one column of B cost to load in a step, in bytes of a well aligned operand.
+    line_cost: [f64; 2],
+    /// The share of the multiprocessors that have no block.
+    idle: f64,
+    /// This GPU's clock, and its clock times its multiprocessors, over those of the fitted one.
+    speed: f64,
+    throughput: f64,
+    memory_bytes_per_us: f64,
+    compute_capability: u32,
+}
+
+impl<'a> Model<'a> {
+    fn new(plan: &'a Plan, device: &Device) -> Self {
+        let (instance, problem, tiling) = (plan.kernel.instance(), &plan.fit.problem, plan.tiling);
+        let Instance { tile, cluster, .. } = *instance;
+        let is_wgmma = instance.family == Family::Wgmma;
+        let multiprocessors = f64::from(device.multiprocessors.max(1));
+        let (workers, k_steps) = (tiling.workers(), f64::from(tiling.k_steps));
+        let blocks = f64::from(workers) * f64::from(cluster.volume());
+        let whole = f64::from((tiling.tiles - tiling.shared_tiles).div_ceil(workers));
+        let shares = f64::from(tiling.shares.div_ceil(workers));
+        let share_steps = (f64::from(tiling.shared_tiles) * k_steps / f64::from(tiling.shares.max(1))).ceil();
+        let element_bytes = f64::from(instance.types.a.bytes());
+        let line_cost = |operand: Operand, boxes: fn(&Instance) -> OperandBoxes| {
+            let alignment = pitch_alignment(operand);
+            let narrow = when(is_wgmma && boxes(instance).line_bytes < 128, NARROW_LOAD);
+            let split = when(alignment < 128, SPLIT_LINE_LOAD) + when(alignment < 32, SPLIT_SECTOR_LOAD);
+            f64::from(tile.k) * element_bytes * (1.0 + narrow + split)
+        };
+        let speed = f64::from(device.clock_mhz.max(1)) / FITTED_CLOCK_MHZ;
+        Self {
+            plan,
+            instance,
+            problem,
+            tiling,
+            is_wgmma,
+            tile: [tile.m, tile.n, tile.k].map(f64::from),
+            cluster: [cluster.m, cluster.n, cluster.k].map(f64::from),
+            size: [problem.m, problem.n, problem.k].map(f64::from),
+            batch_count: problem.batch_count.into(),
+            element_bytes,
+            crowd: (blocks / multiprocessors).ceil(),
+            items: whole + shares,
+            steps: whole * k_steps + shares * share_steps,
+            line_cost: [line_cost(problem.a, OperandBoxes::a), line_cost(problem.b, OperandBoxes::b)],
+            idle: (1.0 - blocks / multiprocessors).max(0.0),
+            speed,
+            throughput: speed * multiprocessors / FITTED_MULTIPROCESSORS,
+            memory_bytes_per_us: f64::from(device.memory_gb_per_s.max(1)) * 1e3,
+            compute_capability: device.compute_capability,
+        }
+    }
+
+    /// The rows and columns of a block's tile that lie in D.
+    fn inside(&self) -> [f64; 2] {
+        [0, 1].map(|axis| self.tile[axis].min(self.size[axis]))
+    }
+
+    /// The rows that are multiplied. A warpgroup with none inside D sits out.
+    fn multiplied_rows(&self) -> f64 {
+        let group = if self.is_wgmma { 4.0 * self.tile[0] / f64::from(self.instance.warps.m) } else { self.tile[0] };
+        (self.size[0] / group).ceil() * group
+    }
+
+    /// How often a tile's rows and columns are each read, relative to a tile of 64 x 64.
+    fn rereads(&self, cluster: [f64; 3]) -> f64 {
+        64.0 / (self.tile[0] * cluster[0]) + 64.0 / (self.tile[1] * cluster[1])
+    }
+
+    /// One step's loads into the busiest multiprocessor.
+    fn load_us(&self) -> f64 {
+        let [rows, columns] = self.inside();
+        let bytes = rows * self.line_cost[0] / self.cluster[1] + columns * self.line_cost[1] / self.cluster[0];
+        self.crowd * bytes / (SM_LOAD_BYTES_PER_US * self.speed)
+    }
+
+    /// One step's multiplication on the busiest multiprocessor.
+    fn multiply_us(&self) -> f64 {
+        let ([m, n, k], types) = (self.tile, self.instance.types);
+        if self.is_wgmma {
+            // An instruction takes n / 2 clocks, or as long as reading its operands from shared memory.
+            let clocks = self.multiplied_rows().min(m) / 64.0 * (n / 2.0).max((64.0 + n) / 4.0);
+            let promotes = types.a.is_fp8() && self.instance.accumulation == Accumulation::Full;
+            let clocks = self.crowd * clocks * if promotes { PROMOTION_SLOWDOWN } else { 1.0 };
+            let instructions = k * self.element_bytes / 32.0;
+            return instructions * norm(STEP_NORM, [clocks, WGMMA_LATENCY_CLOCKS]) / (WGMMA_CLOCKS_PER_US * self.speed);
+        }
+        // Products a clock on paper. Before Hopper there are half as many.
+        let products = match types.a {
+            DataType::F32 => 128.0 / FFMA_SLOWDOWN,
+            DataType::F64 => 128.0 / DMMA_SLOWDOWN,
+            _ => 4096.0 / self.element_bytes / MMA_SLOWDOWN,
+        } / if self.compute_capability < 90 { 2.0 } else { 1.0 };
+        let few_warps = when(f64::from(self.instance.warps.volume()) * self.crowd < 8.0, FEW_WARPS);
+        let unaligned = [self.problem.a, self.problem.b].map(|operand| when(operand.alignment() < 16, ELEMENT_COPIES));
+        let slowdown = 1.0 + FRAGMENT_LOADS * self.rereads([1.0; 3]) + few_warps + unaligned[0] + unaligned[1];
+        self.crowd * m * n * k / products * slowdown / (FITTED_CLOCK_MHZ * self.speed) + BLOCK_BARRIER_US
+    }
+
+    /// What a byte of D costs to store, in bytes of whole aligned lines.
+    fn store_cost(&self) -> f64 {
+        let halvings = if self.is_wgmma { (128 / Staging::of(self.instance).line_bytes.min(128)).ilog2() } else { 0 };
+        1.0 + when(pitch_alignment(self.problem.d) < 32, SPLIT_SECTOR_STORE) + f64::from(halvings) * NARROW_STORE
+    }
+
+    /// One block's part of a tile of D leaving its multiprocessor.
+    fn store_us(&self) -> f64 {
+        let [rows, columns] = self.inside();
+        let bytes = rows * columns * f64::from(self.problem.d.element_bytes) / self.cluster[2];
+        bytes * self.store_cost() / (SM_STORE_BYTES_PER_US * self.speed)
+    }
+
+    /// The instructions of one tile's epilogue.
+    fn epilogue_us(&self) -> f64 {
+        let thousands = self.tile[0] * self.tile[1] / 1024.0;
+        if !self.is_wgmma {
+            return DIRECT_TILE_US + DIRECT_STORE_US * thousands;
+        }
+        let effort = match self.problem.effort {
+            Effort::Heavy => HEAVY_EPILOGUE + when(self.problem.c.is_some(), READING_C),
+            _ if self.problem.c.is_some() => READING_C,
+            Effort::Light => LIGHT_EPILOGUE,
+            Effort::Plain => 0.0,
+        };
+        let effort = 1.0 + effort + when(!self.plan.stores_by_tma(), STORING_WITHOUT_TMA);
+        TILE_US + CHUNK_US * thousands / f64::from(self.instance.warps.m) * effort
+    }
+
+    fn busiest_us(&self) -> f64 {
+        let ring_us = LOAD_LATENCY_US / f64::from(self.instance.stages);
+        let mainloop_us = self.steps * norm(STEP_NORM, [self.multiply_us(), self.load_us(), ring_us]);
+        let (items, epilogue_us) = (self.items, self.epilogue_us());
+        let total_us = if self.instance.schedule == Schedule::Pingpong {
+            // Epilogues hide behind the other consumer's mainloop, unless they are longer. The last never does.
+            let one_consumer_us = (items - 1.0) * (epilogue_us + mainloop_us / items) / 2.0;
+            norm(STEP_NORM, [mainloop_us, one_consumer_us]) + epilogue_us
+        } else {
+            mainloop_us + items * epilogue_us
+        };
+        norm(STEP_NORM, [total_us, self.crowd * items * self.store_us()])
+    }
+
+    /// The rows of A and the columns of B that all workers load in one step of every tile.
+    fn lines_loaded(&self) -> [f64; 2] {
+        let readers = [self.tiling.tiles_n, self.tiling.tiles_m];
+        [0, 1].map(|axis| self.batch_count * self.size[axis] * f64::from(readers[axis]))
+    }
+
+    /// TMA filling the last step with zeros, which slows down with every block that does it.
+    fn zero_fill_us(&self) -> f64 {
+        let missing = (f64::from(self.tiling.k_steps) * f64::from(self.tiling.tile.k) - self.size[2]) * self.element_bytes;
+        let lines: f64 = self.lines_loaded().iter().sum();
+        when(self.is_wgmma && missing > 0.0, lines * (missing / 128.0 + 0.5) * ZERO_FILL_US)
+    }
+
+    /// With every tensor core busy the clock falls, and further the more bytes each product moves.
+    fn power_us(&self) -> f64 {
+        let columns = f64::from(self.tiling.tiles_n) * f64::from(self.tiling.tile.n);
+        let work = self.batch_count * self.multiplied_rows() * columns * self.size[2] * self.element_bytes;
+        let traffic = 1.0 + SMEM_POWER * self.rereads([1.0; 3]) + L2_POWER * self.rereads(self.cluster);
+        when(self.is_wgmma, work * traffic / (PEAK_FLOPS_PER_US * self.throughput))
+    }
+
+    fn l2_us(&self) -> f64 {
+        let [rows, columns] = self.lines_loaded();
+        let steps = f64::from(self.tiling.k_steps) * self.cluster[2];
+        steps * (rows * self.line_cost[0] + columns * self.line_cost[1]) / (L2_BYTES_PER_US * self.throughput)
+    }
+
+    fn memory_us(&self) -> f64 {
+        let Problem { a, b, c, d, k, .. } = *self.problem;
+        let run_bytes = self.tile[2] * self.cluster[2] * self.element_bytes;
+        let reads = when(k > 0, a.bytes() + b.bytes()) * (1.0 + SHORT_RUNS * 128.0 / run_bytes + IDLE_READERS * self.idle);
+        let bytes = reads + d.bytes() * WRITE_COST * self.store_cost() + c.map_or(0.0, Operand::bytes);
+        let alone_us = bytes / (self.memory_bytes_per_us * MEMORY_EFFICIENCY);
+        alone_us + L2_INTERFERENCE * self.l2_us().min(alone_us)
+    }
+
+    fn start_and_end_us(&self) -> f64 {
+        // The next launch sets up early only if its blocks fit beside these.
+        let fills_sm = self.plan.kernel.resources.resident_blocks == 1 || self.crowd > 1.0;
+        let launch_us = LAUNCH_US + when(fills_sm, LATE_SETUP_US) + when(self.crowd > 1.0, CROWDED_US);
+        let cluster_us = when(self.instance.cluster.volume() > 1, CLUSTER_US);
+        launch_us + cluster_us + FIRST_LOAD * self.load_us() + LAST_STORE * self.store_us()
+    }
+
+    fn reduction_us(&self) -> f64 {
+        let Tiling { shares, shared_tiles, split, .. } = self.tiling;
+        let tile_kib = self.tile[0] * self.tile[1] * self.element_bytes.max(4.0) / 1024.0;
+        let in_cluster_us = when(self.cluster[2] > 1.0, self.items * (CLUSTER_SUM_US + CLUSTER_SUM_US_PER_KIB * tile_kib));
+        let parts = f64::from(shares) / f64::from(shared_tiles.max(1));
+        let all_kib = f64::from(shares) * self.cluster[0] * self.cluster[1] * tile_kib;
+        in_cluster_us
+            + match split {
+                Split::None => 0.0,
+                Split::Parallel(_) => FINISH_US + FINISH_US_PER_PART * parts + FINISH_US_PER_KIB * all_kib,
+                Split::Serial(_) | Split::Stream => {
+                    let tile_us = HAND_IN_US + parts * (GATHER_US_PER_PART + GATHER_US_PER_KIB * tile_kib);
+                    let straddles = !shares.is_multiple_of(shared_tiles);
+                    tile_us * (1.0 + when(straddles, STRADDLING)) + PARTIALS_US_PER_KIB * all_kib
+                }
+            }
+    }
 }

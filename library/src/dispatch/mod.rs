@@ -1,6 +1,7 @@
 //! Chooses a plan for a problem. It is a pure function of the problem, the kernels and the device's limits.
 
 mod cost;
+mod fitted;
 mod missing;
 
 use missing::Obstacle;

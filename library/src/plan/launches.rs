@@ -123,7 +123,7 @@ impl Plan {
     fn stream(&self, operand: Operand, readers: u32) -> Stream {
         let problem = &self.fit.problem;
         let is_read_once = readers == 1 && operand.shape.batch_count == problem.batch_count as usize;
-        let evict_first = is_read_once && operand.bytes() >= 4.0 * problem.d.bytes() && crate::knob("EVICT", 1) == 1;
+        let evict_first = is_read_once && operand.bytes() >= 4.0 * problem.d.bytes();
         Stream { batch_step: (operand.shape.batch_count > 1).into(), evict_first: evict_first.into() }
     }
 

@@ -1,0 +1,142 @@
+//! The cost model's constants.
+//!
+//! They were fitted together to the measured times of every plan of some hundreds of problems, first by
+//! least squares on log time and then for the least loss of the plan that the model picks. Each is
+//! therefore an effective value, not a property of the hardware. `docs/performance.md` gives the data
+//! and how well the model picks on other problems.
+
+// Starting and ending.
+
+/// From the end of one dependent launch to the end of the next, with next to no work.
+pub const LAUNCH_US: f64 = 1.18;
+/// More when the next launch cannot set up beside this one.
+pub const LATE_SETUP_US: f64 = 0.286;
+/// More when blocks share a multiprocessor.
+pub const CROWDED_US: f64 = 0.24;
+/// More for a cluster.
+pub const CLUSTER_US: f64 = 0.0237;
+/// The share of one step's loads that nothing hides.
+pub const FIRST_LOAD: f64 = 0.303;
+/// The share of one tile's stores that nothing hides.
+pub const LAST_STORE: f64 = 0.913;
+
+// How limits overlap: 1 would add them, and infinity would take the largest.
+
+/// Among the limits of the whole GPU.
+pub const LIMITS_NORM: f64 = 2.26;
+/// Among those of one multiprocessor.
+pub const STEP_NORM: f64 = 3.98;
+
+// Loads.
+
+/// What one multiprocessor can ask for.
+pub const SM_LOAD_BYTES_PER_US: f64 = 381_000.0;
+/// What all can, with requests for the same line merged.
+pub const L2_BYTES_PER_US: f64 = 27_500_000.0;
+/// One turn of a stage, which the ring's depth divides.
+pub const LOAD_LATENCY_US: f64 = 0.752;
+/// Extra cost of lines that do not start on 128 bytes.
+pub const SPLIT_LINE_LOAD: f64 = 0.492;
+/// Further cost if they do not start on 32.
+pub const SPLIT_SECTOR_LOAD: f64 = 2.1;
+/// Extra cost of TMA lines under 128 bytes.
+pub const NARROW_LOAD: f64 = 0.584;
+/// For each 128 bytes past the end of k.
+pub const ZERO_FILL_US: f64 = 0.0000228;
+
+// Memory.
+
+/// Of the bandwidth on paper, before the costs below.
+pub const MEMORY_EFFICIENCY: f64 = 1.12;
+/// A written byte against a read one.
+pub const WRITE_COST: f64 = 1.09;
+/// Extra cost of reading only 128 bytes of a line in a step.
+pub const SHORT_RUNS: f64 = 0.0496;
+/// Extra cost for the share of multiprocessors that ask for nothing.
+pub const IDLE_READERS: f64 = 0.23;
+/// How much of the L2's time comes out of memory's.
+pub const L2_INTERFERENCE: f64 = 0.289;
+/// The repack kernel's launch and ramp.
+pub const REPACK_US: f64 = 4.44;
+/// Its time over that of its bytes at the bandwidth on paper.
+pub const REPACK_SLOWDOWN: f64 = 1.0;
+
+// wgmma.
+
+/// The clock, before the power limit.
+pub const WGMMA_CLOCKS_PER_US: f64 = 2_110.0;
+/// Between instructions that add to the same sums.
+pub const WGMMA_LATENCY_CLOCKS: f64 = 20.0;
+/// Of promoting fp8 sums.
+pub const PROMOTION_SLOWDOWN: f64 = 1.13;
+/// The power limit in 16-bit flops, if no operand had to move.
+pub const PEAK_FLOPS_PER_US: f64 = 1_150_000_000.0;
+/// Extra power for reading shared memory.
+pub const SMEM_POWER: f64 = 0.0307;
+/// Extra power for reading the L2.
+pub const L2_POWER: f64 = 0.00717;
+
+// The staged epilogue.
+
+/// Draining the MMAs and finding the next tile.
+pub const TILE_US: f64 = 0.126;
+/// For each 1,024 plain sums of a warp.
+pub const CHUNK_US: f64 = 0.134;
+/// Extra, in plain chunks, for a bias or ReLU.
+pub const LIGHT_EPILOGUE: f64 = 4.25;
+/// The same for special functions.
+pub const HEAVY_EPILOGUE: f64 = 5.89;
+/// The same for C.
+pub const READING_C: f64 = 5.48;
+/// The same for an unaligned D.
+pub const STORING_WITHOUT_TMA: f64 = 7.54;
+/// What one multiprocessor can store.
+pub const SM_STORE_BYTES_PER_US: f64 = 78_000.0;
+/// Extra cost of lines that do not start on 32 bytes.
+pub const SPLIT_SECTOR_STORE: f64 = 0.727;
+/// Extra cost for each halving of a TMA line under 128 bytes.
+pub const NARROW_STORE: f64 = 0.223;
+
+// The families that compute their own addresses.
+
+/// CUDA cores' time over that on paper.
+pub const FFMA_SLOWDOWN: f64 = 1.17;
+/// The same for f64 tensor cores.
+pub const DMMA_SLOWDOWN: f64 = 1.03;
+/// The same for `mma.sync` and `wmma`, against wgmma's rate.
+pub const MMA_SLOWDOWN: f64 = 2.11;
+/// Extra for reading shared memory.
+pub const FRAGMENT_LOADS: f64 = 0.0725;
+/// Extra with fewer than two warps to a scheduler.
+pub const FEW_WARPS: f64 = 0.285;
+/// Extra for each operand that is copied an element at a time.
+pub const ELEMENT_COPIES: f64 = 0.0444;
+/// For each step.
+pub const BLOCK_BARRIER_US: f64 = 0.0342;
+/// Filling the ring for each tile.
+pub const DIRECT_TILE_US: f64 = 1.0;
+/// For each 1,024 sums of a tile.
+pub const DIRECT_STORE_US: f64 = 0.0375;
+
+// Adding partial sums.
+
+/// Through distributed shared memory, for each tile.
+pub const CLUSTER_SUM_US: f64 = 0.378;
+/// And for its size.
+pub const CLUSTER_SUM_US_PER_KIB: f64 = 0.00934;
+/// Through the workspace: the fence and the counter's round trip.
+pub const HAND_IN_US: f64 = 0.644;
+/// The last arrival reading each part.
+pub const GATHER_US_PER_PART: f64 = 0.143;
+/// And for its size.
+pub const GATHER_US_PER_KIB: f64 = 0.0159;
+/// Extra when shares reach over two tiles, and so hand in twice.
+pub const STRADDLING: f64 = 0.964;
+/// The traffic of all parts.
+pub const PARTIALS_US_PER_KIB: f64 = 0.000288;
+/// The finish kernel's launch.
+pub const FINISH_US: f64 = 2.22;
+/// Its reading of each part.
+pub const FINISH_US_PER_PART: f64 = 0.0563;
+/// The traffic of all parts.
+pub const FINISH_US_PER_KIB: f64 = 0.000505;
