@@ -80,6 +80,8 @@ pub struct Staging {
     pub lines: u32,
     /// The size of a chunk.
     pub chunk_bytes: u32,
+    /// Whether a D that TMA cannot store is still written in whole sectors. That takes rows of 128 bytes.
+    pub realigns: bool,
 }
 
 impl Staging {
@@ -97,13 +99,8 @@ impl Staging {
             Layout::Column => (WARP_ROWS, box_columns),
         };
         let chunk_bytes = WARP_ROWS * chunk_columns * element_bytes;
-        Self {
-            chunk_columns,
-            box_columns,
-            line_bytes: line_elements * element_bytes,
-            line_elements,
-            lines,
-            chunk_bytes,
-        }
+        let line_bytes = line_elements * element_bytes;
+        let realigns = layouts.d == Layout::Row && line_bytes == 128;
+        Self { chunk_columns, box_columns, line_bytes, line_elements, lines, chunk_bytes, realigns }
     }
 }

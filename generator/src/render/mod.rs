@@ -98,6 +98,7 @@ pub fn finish(instance: &Instance) -> Source {
 pub fn repack(arch: Arch) -> Source {
     let entry = format!("repack_sm{}", arch.compute_capability());
     let mut all = parts::prelude::<Repack>(arch);
+    all.push(Part::fixed("ptx/piece.cuh.tera"));
     all.push(Part::new("kernel/repack.cu.tera", json!({ "name": entry })));
     join(entry, arch, &all)
 }

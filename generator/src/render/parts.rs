@@ -79,6 +79,8 @@ pub fn element_wise(instance: &Instance, chunk_fragments: u32) -> [Part; 5] {
         "scalar_from_bits": scalar_from_bits,
     });
 
+    // A spec's expression may magnify a function's error, so it always gets the precise forms.
+    let coarse = (d == DataType::Bf16 || d.is_fp8()) && instance.epilogue.is_none();
     let fuse = match &instance.epilogue {
         None => Part::new("epilogue/builtin.cuh.tera", json!({ "real": real })),
         Some(epilogue) => {
@@ -96,7 +98,7 @@ pub fn element_wise(instance: &Instance, chunk_fragments: u32) -> [Part; 5] {
     [
         Part::new("epilogue/fragment.cuh.tera", fragment),
         Part::new("epilogue/convert.cuh.tera", convert),
-        Part::new("epilogue/functions.cuh.tera", json!({ "real": real })),
+        Part::new("epilogue/functions.cuh.tera", json!({ "real": real, "coarse": coarse })),
         Part::fixed("epilogue/broadcast.cuh.tera"),
         fuse,
     ]

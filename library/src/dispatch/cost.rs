@@ -208,7 +208,8 @@ impl<'a> Model<'a> {
 
     /// TMA filling the last step with zeros, which slows down with every block that does it.
     fn zero_fill_us(&self) -> f64 {
-        let missing = (f64::from(self.tiling.k_steps) * f64::from(self.tiling.tile.k) - self.size[2]) * self.element_bytes;
+        let missing =
+            (f64::from(self.tiling.k_steps) * f64::from(self.tiling.tile.k) - self.size[2]) * self.element_bytes;
         let lines: f64 = self.lines_loaded().iter().sum();
         when(self.is_wgmma && missing > 0.0, lines * (missing / 128.0 + 0.5) * ZERO_FILL_US)
     }
@@ -230,7 +231,8 @@ impl<'a> Model<'a> {
     fn memory_us(&self) -> f64 {
         let Problem { a, b, c, d, k, .. } = *self.problem;
         let run_bytes = self.tile[2] * self.cluster[2] * self.element_bytes;
-        let reads = when(k > 0, a.bytes() + b.bytes()) * (1.0 + SHORT_RUNS * 128.0 / run_bytes + IDLE_READERS * self.idle);
+        let reads =
+            when(k > 0, a.bytes() + b.bytes()) * (1.0 + SHORT_RUNS * 128.0 / run_bytes + IDLE_READERS * self.idle);
         let bytes = reads + d.bytes() * WRITE_COST * self.store_cost() + c.map_or(0.0, Operand::bytes);
         let alone_us = bytes / (self.memory_bytes_per_us * MEMORY_EFFICIENCY);
         alone_us + L2_INTERFERENCE * self.l2_us().min(alone_us)
@@ -247,7 +249,8 @@ impl<'a> Model<'a> {
     fn reduction_us(&self) -> f64 {
         let Tiling { shares, shared_tiles, split, .. } = self.tiling;
         let tile_kib = self.tile[0] * self.tile[1] * self.element_bytes.max(4.0) / 1024.0;
-        let in_cluster_us = when(self.cluster[2] > 1.0, self.items * (CLUSTER_SUM_US + CLUSTER_SUM_US_PER_KIB * tile_kib));
+        let in_cluster_us =
+            when(self.cluster[2] > 1.0, self.items * (CLUSTER_SUM_US + CLUSTER_SUM_US_PER_KIB * tile_kib));
         let parts = f64::from(shares) / f64::from(shared_tiles.max(1));
         let all_kib = f64::from(shares) * self.cluster[0] * self.cluster[1] * tile_kib;
         in_cluster_us

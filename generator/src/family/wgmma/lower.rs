@@ -198,7 +198,7 @@ fn loader(side: &Side, boxes: OperandBoxes) -> Part {
     Part::new("loader/tma.cuh.tera", values)
 }
 
-fn store(instance: &Instance, staging: Staging, smem: SmemMap) -> [Part; 2] {
+fn store(instance: &Instance, staging: Staging, smem: SmemMap) -> Vec<Part> {
     let row_major = instance.layouts.d == Layout::Row;
     let chunk = json!({
         "layout": instance.layouts.d.name(),
@@ -213,7 +213,13 @@ fn store(instance: &Instance, staging: Staging, smem: SmemMap) -> [Part; 2] {
         "buffers_offset": smem.staging,
         "barriers_offset": smem.store_barriers,
         "sink_offset": smem.sink,
+        "realigns": staging.realigns,
         "chunk_bytes": staging.chunk_bytes,
     });
-    [Part::new("epilogue/staging.cuh.tera", chunk), Part::new("epilogue/staged.cuh.tera", store)]
+    let mut all = vec![Part::new("epilogue/staging.cuh.tera", chunk)];
+    if staging.realigns {
+        all.extend(["ptx/piece.cuh.tera", "epilogue/realign.cuh.tera"].map(Part::fixed));
+    }
+    all.push(Part::new("epilogue/staged.cuh.tera", store));
+    all
 }
