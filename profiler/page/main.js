@@ -18,25 +18,23 @@ function tilesOf(rows) {
   }
   const ratios = speedups(rows).map(({ speedup }) => speedup);
   if (ratios.length > 0) {
-    const remark = `geometric mean; from ${extent(ratios).map(times).join(" to ")}`;
-    tiles.push(tile("Speed-up over the vendor", times(geometricMean(ratios)), remark));
+    const remark = `geometric mean; ${extent(ratios).map(times).join(" to ")}`;
+    tiles.push(tile("Against the vendor", times(geometricMean(ratios)), remark));
   }
   const sound = (results.length > 0 ? results : rows).filter((row) => row.outcome !== "bad");
-  /** @param {Row} row */
-  const where = (row) => (row.origin === "region" ? row.name : `${row.size} ${row.operands}`);
   for (const row of bestOfEach(
     sound,
     () => "",
     (row) => row.gflop_per_s,
   )) {
-    tiles.push(tile("Highest rate", rate(row.gflop_per_s ?? 0, "FLOP/s"), where(row)));
+    tiles.push(tile("Highest rate", rate(row.gflop_per_s ?? 0, "FLOP/s"), subjectOf(row)));
   }
   for (const row of bestOfEach(
     sound,
     () => "",
     (row) => row.share,
   )) {
-    tiles.push(tile("Closest to its roof", percent(row.share ?? 0), where(row)));
+    tiles.push(tile("Closest to its roof", percent(row.share ?? 0), subjectOf(row)));
   }
   return tiles;
 }
@@ -99,6 +97,8 @@ function start({ title, subtitle, notes, facts, machines, rows }) {
     machines.findIndex(({ processor }) => rows.some((row) => row.processor === processor)),
   );
   let shown = rows;
+  /** The subject of the point or bar that was clicked. */
+  let picked = "";
 
   function draw() {
     hideTip();
@@ -114,6 +114,8 @@ function start({ title, subtitle, notes, facts, machines, rows }) {
     shown = find(search.value).filter(
       (row) => [row.provider, ""].includes(provider.value) && [row.check, ""].includes(check.value),
     );
+    if (picked) shown = shown.filter((row) => subjectOf(row) === picked);
+    Object.assign(part("#picked", HTMLElement), { hidden: !picked, textContent: `${picked} ✕` });
     if (best.checked) shown = fastestPerProblem(shown);
     part("#count", HTMLElement).textContent = `${whole(shown.length)} of ${counted(rows.length, "row")}`;
     part("#tiles", HTMLElement).replaceChildren(...tilesOf(shown));
@@ -121,13 +123,13 @@ function start({ title, subtitle, notes, facts, machines, rows }) {
     draw();
   }
 
-  /** Narrows the page to a row's problem, or widens it again. @param {Row} row */
+  /** Narrows the page to a row's problem, or widens it again. @param {Row} [row] */
   function pick(row) {
-    const query = row.origin === "region" ? row.name : problemOf(row);
-    search.value = search.value === query ? "" : query;
+    picked = row && !picked ? subjectOf(row) : "";
     filter();
   }
 
+  part("#picked", HTMLElement).addEventListener("click", () => pick());
   part("#filters", HTMLElement).addEventListener("input", filter);
   part("#filters", HTMLElement).addEventListener("submit", (event) => event.preventDefault());
   part("#roofline .heading", HTMLElement).addEventListener("input", draw);

@@ -6,6 +6,23 @@ const SHAPES = { own: "dot", peer: "diamond", region: "square" };
 /** @param {Row} row @returns {Shape} */
 const shapeOf = (row) => (row.outcome === "bad" ? "cross" : SHAPES[row.origin]);
 
+/** @param {Ceiling} roof */
+const roofLabel = (roof) => `${spell(roof.of)} ${rate(roof.rate, "FLOP/s")}`;
+
+/**
+ * Places as near as can be to `wanted`, which ascends, and at least `gap` apart.
+ * @param {number[]} wanted
+ * @param {number} gap
+ */
+function spaced(wanted, gap) {
+  const [pushedOn, pushedBack] = [[...wanted], [...wanted]];
+  for (let i = 1, j = wanted.length - 2; j >= 0; i++, j--) {
+    pushedOn[i] = Math.max(pushedOn[i], pushedOn[i - 1] + gap);
+    pushedBack[j] = Math.min(pushedBack[j], pushedBack[j + 1] - gap);
+  }
+  return pushedOn.map((place, index) => (place + pushedBack[index]) / 2);
+}
+
 /**
  * @param {Machine} machine
  * @param {Row[]} rows
@@ -28,23 +45,29 @@ function drawRoofline(machine, rows, { level, allCeilings, pick }) {
   /** @type {[number, number]} */
   const across = [
     Math.min(xLow / 2, ...ridges.map((ridge) => ridge / 8)),
-    Math.max(xHigh * 2, ...ridges.map((ridge) => ridge * 16)),
+    Math.max(xHigh * 2, ...ridges.map((ridge) => ridge * 4)),
   ];
   const feet = sloped.map((slope) => slope.rate * across[0]);
   const [yLow, yHigh] = extent([...points.map(({ y }) => y), ...flat.map((roof) => roof.rate), ...feet.slice(-1)]);
   const [unit, prefix] = yHigh >= 1e4 ? [1000, "T"] : [1, "G"];
 
+  // The flat roofs are labelled beside the chart, or in the legend where there is no room for that.
+  const narrow = innerWidth < 720;
+  const gutter = narrow || flat.length === 0 ? 0 : 18 + extent(flat.map((roof) => textWidth(roofLabel(roof))))[1];
+  const keys = new Map([...used].map((of) => [of, spell(of)]));
+  for (const roof of narrow ? flat : []) keys.set(roof.of, roofLabel(roof));
   const marks = new Map(points.map(({ row }) => [row.outcome === "bad" ? "failed" : row.provider, shapeOf(row)]));
   const chart = new Chart("roofline", {
     caption: `${machine.name} · ${machine.source}`,
     legend: [
-      ...[...used].map((of) => ({ label: spell(of), shape: SHAPES.own, colour: of })),
+      ...[...keys].map(([of, label]) => ({ label, shape: SHAPES.own, colour: of })),
       ...[...marks].map(([label, shape]) => ({ label, shape, colour: shape === "cross" ? "bad" : "quiet" })),
     ],
-    height: innerWidth < 640 ? 340 : 420,
+    height: narrow ? 340 : 420,
   });
+  chart.right -= gutter;
   const x = chart.xAxis(across, `Operations per byte of ${spell(level)} traffic`, SHORT.format);
-  const y = chart.yAxis([yLow / 1.3 / unit, (yHigh * 1.8) / unit], `${prefix}FLOP/s`, SHORT.format);
+  const y = chart.yAxis([yLow / 1.3 / unit, (yHigh * 1.5) / unit], `${prefix}FLOP/s`, SHORT.format);
   /** @param {number} intensity @param {number} gflops @returns {[number, number]} */
   const at = (intensity, gflops) => [x.at(intensity), y.at(gflops / unit)];
 
@@ -68,18 +91,10 @@ function drawRoofline(machine, rows, { level, allCeilings, pick }) {
     // Two levels of one speed share a line, so the second's label goes beneath it.
     const crowded = index > 0 && sloped[index - 1].rate < 1.4 * slope.rate;
     const label = `${spell(slope.of)} ${rate(slope.rate, "B/s")}`;
-    const transform = `translate(${from.join(" ")}) rotate(${degrees})`;
-    chart.text(crowded ? 36 : 22, crowded ? 15 : -6, label, {
-      class: "ceiling",
-      fill: chart.colour(colour),
-      transform,
-    });
-    explain(
-      slope,
-      label,
-      from[0] + 60 * Math.cos((degrees * Math.PI) / 180),
-      from[1] + 60 * Math.sin((degrees * Math.PI) / 180),
-    );
+    const [left, height] = [0, 1].map((axis) => from[axis] + 0.22 * (to[axis] - from[axis]));
+    const style = { class: "ceiling", fill: chart.colour(colour), "text-anchor": "middle" };
+    chart.text(0, crowded ? 15 : -7, label, { ...style, transform: `translate(${left} ${height}) rotate(${degrees})` });
+    explain(slope, label, left, height);
   });
   const fastest = sloped.reduce((most, slope) => Math.max(most, slope.rate), 0);
   for (const roof of flat) {
@@ -99,27 +114,16 @@ function drawRoofline(machine, rows, { level, allCeilings, pick }) {
     chart.targets.push({ x: px, y: py, row, tip: () => tipOf(row) });
   }
 
-  /** @type {{ left: number, y: number }[]} */
-  const placed = [];
-  for (const roof of flat) {
-    const label = `${spell(roof.of)} ${rate(roof.rate, "FLOP/s")}`;
-    const line = y.at(roof.rate / unit);
-    // Above its line and left of any label in the way; failing that, further down.
-    const spots = [-6, 15, 29].map((drop) => {
-      const inTheWay = placed.filter((other) => Math.abs(other.y - line - drop) < 13);
-      return { right: Math.min(chart.right - 4, ...inTheWay.map(({ left }) => left - 14)), y: line + drop };
-    });
-    const spot = spots.find(({ right }) => right - textWidth(label) > chart.left + 60) ?? spots[0];
-    const halo = { stroke: chart.colour("card"), "stroke-width": 3, "stroke-opacity": 0.8, "paint-order": "stroke" };
-    chart.text(spot.right, spot.y, label, {
-      class: "ceiling",
-      fill: chart.colour(roof.of),
-      "text-anchor": "end",
-      ...halo,
-    });
-    placed.push({ left: spot.right - textWidth(label), y: spot.y });
-    explain(roof, label, spot.right - textWidth(label) / 2, spot.y - 4);
-  }
+  const heights = spaced(
+    flat.map((roof) => y.at(roof.rate / unit)),
+    15,
+  );
+  (gutter > 0 ? flat : []).forEach((roof, index) => {
+    const [left, height] = [chart.right + 16, heights[index]];
+    chart.line([at(x.high, roof.rate), [left - 4, height]], roof.of, { "stroke-opacity": 0.6 });
+    chart.text(left, height + 4, roofLabel(roof), { class: "ceiling", fill: chart.colour(roof.of) });
+    explain(roof, roofLabel(roof), left + textWidth(roofLabel(roof)) / 2, height);
+  });
   chart.listen(pick);
 }
 
@@ -140,7 +144,8 @@ function drawBandwidth(machine) {
   const [small, large] = extent(all.map((sample) => sample.working_set_bytes));
   const [slow, fast] = extent([...all.map((sample) => sample.gb_per_s), ...machine.bandwidth.map((roof) => roof.rate)]);
   const x = chart.xAxis([small / 1.3, large * 1.3], "Working set", bytes, 2);
-  const y = chart.yAxis([slow / 1.4, fast * 1.5], "GB/s", SHORT.format);
+  const [unit, title] = slow >= 1000 ? [1000, "TB/s"] : [1, "GB/s"];
+  const y = chart.yAxis([slow / 1.4, fast * 1.5], title, (speed) => SHORT.format(speed / unit));
   let taken = -Infinity;
   for (const roof of machine.bandwidth) {
     const height = y.at(roof.rate);
@@ -152,7 +157,7 @@ function drawBandwidth(machine) {
       "quiet",
       { "stroke-dasharray": "2 4" },
     );
-    taken = Math.max(height - 6, taken + 19);
+    taken = Math.max(height - 6, taken + 22);
     chart.text(chart.right - 4, taken, `${spell(roof.of)} ${rate(roof.rate, "B/s")}`, { "text-anchor": "end" });
   }
   for (const { label, colour, samples } of curves) {

@@ -1,7 +1,10 @@
 // What the charts and the table ask of rows.
 
 /** @param {Row} row */
-const problemOf = (row) => [row.tags, row.size, row.operands].filter(Boolean).join(" ");
+const problemOf = (row) => [row.size, row.operands, row.tags].filter(Boolean).join(" ");
+
+/** What a row is about: its problem, or a region itself. @param {Row} row */
+const subjectOf = (row) => (row.origin === "region" ? row.name : problemOf(row));
 
 /**
  * The row that scores highest in each group, in the order that groups first appear.
@@ -22,7 +25,7 @@ function bestOfEach(rows, group, score) {
 /** Each provider's fastest row of each problem. A wrong result wins nothing. @param {Row[]} rows */
 function fastestPerProblem(rows) {
   /** @param {Row} row */
-  const group = (row) => `${row.origin === "region" ? row.name : row.provider} ${problemOf(row)}`;
+  const group = (row) => `${row.provider} ${subjectOf(row)}`;
   return bestOfEach(rows, group, (row) => (row.outcome === "bad" || row.time_us === null ? null : -row.time_us));
 }
 

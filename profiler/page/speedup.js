@@ -6,25 +6,30 @@ function drawSpeedups(rows, pick) {
   if (best.length === 0) return showEmpty("speedup", "No row that passes the filters has a speed-up.");
   /** @type {Map<string, typeof best>} */
   const groups = new Map();
+  /** @param {"tags" | "size" | "operands"} key */
+  const kinds = (key) => new Set(best.map(({ row }) => row[key])).size;
+  // A suite is grouped by its tags, and a sweep of several types and sizes by size.
+  const bySize = kinds("tags") === 1 && kinds("operands") > 1 && kinds("size") < best.length;
   for (const entry of best) {
-    if (!groups.get(entry.row.tags)?.push(entry)) groups.set(entry.row.tags, [entry]);
+    const group = bySize ? entry.row.size : entry.row.tags;
+    if (!groups.get(group)?.push(entry)) groups.set(group, [entry]);
   }
   const ratios = best.map(({ speedup }) => speedup);
   const room = part("#speedup .chart", HTMLElement).clientWidth - 64;
   const labelled = room / best.length >= 13;
-  const oneKind = best.every(({ row }) => row.operands === best[0].row.operands);
+  const sizeAlone = kinds("operands") === 1 || groups.size > 1;
   /** @param {Row} row */
-  const labelOf = (row) => fitted(oneKind || groups.size > 1 ? row.size : `${row.size} ${row.operands}`, 220);
+  const labelOf = (row) => fitted(bySize ? row.operands : sizeAlone ? row.size : `${row.size} ${row.operands}`, 220);
   const longest = labelled ? extent(best.map(({ row }) => textWidth(labelOf(row))))[1] : 0;
   const level = longest + 12 < room / best.length;
 
   const chart = new Chart("speedup", {
-    caption: `Best verified kernel of each problem · geometric mean ${times(geometricMean(ratios))} over ${counted(best.length, "problem")}`,
+    caption: `Each problem's best verified kernel over the vendor library · geometric mean ${times(geometricMean(ratios))} over ${counted(best.length, "problem")}`,
     legend: [],
     height: 250,
-    below: labelled && !level ? 22 + longest * Math.sin(Math.PI / 3) : 26,
+    below: labelled && !level ? 16 + 0.82 * longest : 26,
   });
-  const heading = groups.size > 1 ? chart.top + 12 : null;
+  const heading = groups.size > 1 || bySize ? chart.top + 12 : null;
   chart.top += heading === null ? 4 : 38;
   const [low, high] = extent([...ratios, 0.9, 1.1]);
   const margin = (high / low) ** 0.09;
@@ -33,7 +38,7 @@ function drawSpeedups(rows, pick) {
   const width = Math.min(56, slot > 4 ? 0.72 * slot : Math.max(slot, 0.5));
 
   let left = chart.left;
-  for (const [tags, entries] of groups) {
+  for (const [group, entries] of groups) {
     const span = slot * entries.length;
     if (heading !== null && span > 36) {
       const [middle, centred] = [left + span / 2, { "text-anchor": "middle" }];
@@ -45,7 +50,7 @@ function drawSpeedups(rows, pick) {
         ],
         "line",
       );
-      chart.text(middle, heading, fitted(tags.replace(/^[^=,]*=(?=[^,]*$)/, ""), span - 2), centred);
+      chart.text(middle, heading, fitted(group.replace(/^[^=,]*=(?=[^,]*$)/, ""), span - 2), centred);
       chart.text(middle, heading + 16, times(mean), { ...centred, fill: chart.colour("ink"), "font-weight": 600 });
     }
     for (const { row, speedup } of entries) {
@@ -76,7 +81,7 @@ function drawSpeedups(rows, pick) {
     "ink",
   );
   if (!labelled) {
-    chart.text((chart.left + chart.right) / 2, chart.bottom + 18, "Problems, in the order run", {
+    chart.text((chart.left + chart.right) / 2, chart.bottom + 18, counted(best.length, "problem"), {
       "text-anchor": "middle",
     });
   }

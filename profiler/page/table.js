@@ -35,13 +35,19 @@ function meter(share, row) {
   return [percent(share), html("span", "meter", fill)];
 }
 
+/** Lets a long name wrap after an underscore. @param {string} name */
+const breakable = (name) => name.split(/(?<=_)/).flatMap((piece) => [piece, html("wbr", "")]);
+
 /** @type {Column[]} */
 const COLUMNS = [
   {
     title: "Kernel",
     style: "kernel",
     key: (row) => row.name,
-    cell: (row) => [html("code", "", row.name), ...(row.origin === "own" ? [] : [html("small", "", row.provider)])],
+    cell: (row) => [
+      html("code", "", ...breakable(row.name)),
+      ...(row.origin === "own" ? [] : [html("small", "", row.provider)]),
+    ],
   },
   {
     title: "Problem",

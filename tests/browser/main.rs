@@ -90,6 +90,8 @@ fn a_sweep() {
     assert_eq!(tab.texts(NAMES), ["cublasLtMatmul"; 2]);
     tab.click(".point");
     assert_eq!(tab.texts("tbody tr").len(), 1, "a click narrows the page to one problem");
+    tab.click("#picked");
+    assert_eq!(tab.texts("tbody tr").len(), 2);
 
     let paper = "document.querySelector('#roofline rect').getAttribute('fill')";
     let papers = ["dark", "light"].map(|scheme| {

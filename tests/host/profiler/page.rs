@@ -40,6 +40,7 @@ fn verdicts_name_what_holds_a_kernel_back() {
     desk.run(&format!("{CUBE} --json-output=run.json")).succeeds();
     // At the datasheet's rates, 989 GFLOP or 3.35 GB take a millisecond.
     let launch = |waves, fill, blocks| json!({"waves": waves, "last_wave_fill": fill, "blocks_per_sm": blocks});
+    let skinny = json!({"A": "bf16:row", "m": "16", "n": "4096", "cta_m": "128", "cta_n": "64"});
     let cases = [
         (json!({"math_flops": 9e11 as u64}), "compute-bound"),
         (json!({"moved_bytes": 3e9 as u64}), "memory-bound"),
@@ -49,9 +50,10 @@ fn verdicts_name_what_holds_a_kernel_back() {
         (json!({"launch": launch(2, 0.24, 1), "math_flops": 6e11 as u64}), "compute-bound; last wave 24% full"),
         (json!({"launch": launch(1, 0.125, 2)}), "only 25% of the SMs have work"),
         (json!({"launch": launch(1, 0.5, 2), "math_flops": 9e11 as u64}), "compute-bound"),
+        (json!({"arguments": skinny, "math_flops": 2e11 as u64, "moved_bytes": 1e9 as u64}), "tiles 75% padding"),
         (
-            json!({"arguments": {"A": "bf16:row", "m": "16", "n": "4096", "cta_m": "128", "cta_n": "64"}}),
-            "tiles 75% padding",
+            json!({"arguments": skinny, "math_flops": 2e10 as u64, "moved_bytes": 1e9 as u64}),
+            "well under the DRAM roof",
         ),
         (json!({"runtime_ms": 0.004}), "too short to hide its start-up"),
         (json!({"disposition": "incorrect", "note": "3 wrong"}), "incorrect: 3 wrong"),

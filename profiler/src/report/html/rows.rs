@@ -44,6 +44,8 @@ impl Row {
     /// The row of a result, which lies at `point` if it was timed.
     pub fn of_record(record: &Record, point: Option<&Point>, roofline: &Roofline) -> Self {
         let bound = point.and_then(|point| roofline.bound(point));
+        let peak = point.and_then(|point| roofline.machine_of(point)?.gflop_per_s(point.main_arithmetic()?));
+        let rate = record.math_flops.zip(record.runtime_ms).map(|(flops, ms)| flops as f64 / ms / 1e6);
         let mut row = point.map(|point| Self::of_point(point, roofline)).unwrap_or_default();
         row.details.splice(0..0, record.launch.iter().flat_map(launch_facts));
         row.details.extend(record.error.map(|error| ("RMS error".into(), format!("{error:.1e}"))));
@@ -68,7 +70,7 @@ impl Row {
             gflop_per_s: row.gflop_per_s.or(record.gflop_per_s),
             speedup: record.speedup.filter(|_| record.disposition == Disposition::Passed),
             occupancy: record.launch.as_ref().map(|launch| launch.occupancy),
-            verdict: verdict::of_record(record, bound),
+            verdict: verdict::of_record(record, bound, rate.zip(peak).map(|(rate, peak)| rate / peak)),
             ..row
         }
     }

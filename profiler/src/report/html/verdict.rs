@@ -13,16 +13,18 @@ const USEFUL_SHARE: f64 = 0.85;
 /// A launch, its first loads and its last stores take a few microseconds whatever the problem.
 const SHORT_US: f64 = 12.0;
 
-/// The verdict on a row of results.
-pub fn of_record(record: &Record, bound: Option<Bound>) -> String {
+/// The verdict on a row of results, whose useful flops reach `compute_share` of their flat roof.
+pub fn of_record(record: &Record, bound: Option<Bound>, compute_share: Option<f64>) -> String {
     if record.is_failure() || (!record.disposition.ran() && !record.note.is_empty()) {
         let outcome = record.disposition.to_string().replace('_', " ");
         return if record.note.is_empty() { outcome } else { format!("{outcome}: {}", record.note) };
     }
-    let at_memory_roof =
-        bound.is_some_and(|bound| matches!(bound.limit, Limit::Memory(_)) && bound.share >= BOUND_SHARE);
-    let waste = [record.launch.as_ref().and_then(idleness), padding(record).filter(|_| !at_memory_roof)];
-    let mut causes: Vec<_> = waste.into_iter().flatten().collect();
+    // Padding costs nothing while the arithmetic, padding and all, would still end before the traffic does.
+    let costly = |&useful: &f64| {
+        useful < USEFUL_SHARE && bound.zip(compute_share).is_none_or(|(bound, own)| own / useful >= bound.share)
+    };
+    let padding = tile_use(record).filter(costly).map(|useful| format!("tiles {} padding", percent(1.0 - useful)));
+    let mut causes: Vec<_> = record.launch.as_ref().and_then(idleness).into_iter().chain(padding).collect();
     let short = record.runtime_ms.is_some_and(|ms| 1e3 * ms < SHORT_US);
     if short && bound.is_some_and(|bound| bound.share < BOUND_SHARE) {
         causes.push("too short to hide its start-up".into());
@@ -66,13 +68,12 @@ fn idleness(launch: &LaunchShape) -> Option<String> {
     })
 }
 
-/// A kernel may swap its operands, so this goes by the way round that wastes less.
-fn padding(record: &Record) -> Option<String> {
+/// The share of the tiles' area that lies in the result. A kernel may swap its operands, so this is the better way round.
+fn tile_use(record: &Record) -> Option<f64> {
     let size = |name| record.arguments.get(name).parse::<f64>().ok().filter(|&size| size > 0.0);
     let [m, n, tile_m, tile_n] = [size("m")?, size("n")?, size("cta_m")?, size("cta_n")?];
     let used = |side: f64, tile: f64| side / tile / (side / tile).ceil();
-    let useful = (used(m, tile_m) * used(n, tile_n)).max(used(n, tile_m) * used(m, tile_n));
-    (useful < USEFUL_SHARE).then(|| format!("tiles {} padding", percent(1.0 - useful)))
+    Some((used(m, tile_m) * used(n, tile_n)).max(used(n, tile_m) * used(m, tile_n)))
 }
 
 fn percent(share: f64) -> String {
