@@ -225,6 +225,7 @@ fn json_holds_the_run_and_every_field() {
     assert_eq!([&gpu["driver_version"], &gpu["sm_clock_khz"], &gpu["memory_clock_khz"]], [13000, 1_980_000, 2_619_000]);
     let result = document["results"][0].as_object_mut().unwrap();
     assert_eq!(result.remove("arguments").unwrap()["A"], "bf16:row");
+    assert_eq!(result.remove("launch").unwrap()["block"], kernel().threads());
     let expected = json!({
         "problem": 1, "provider": "falchion", "kind": "gemm", "name": kernel().name(), "status": "success",
         "disposition": "passed", "verdicts": { "host": "not_run", "device": "passed", "cublas": "passed" }, "tags": {},
