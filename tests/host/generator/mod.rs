@@ -3,6 +3,7 @@
 mod cache;
 mod command;
 mod expression;
+mod families;
 mod mistakes;
 mod own_spec;
 mod spec;

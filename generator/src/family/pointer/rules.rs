@@ -53,7 +53,7 @@ fn check_tile<M: Multiply>(instance: &Instance) -> Result<(), Refusal> {
         tile == rounded(warps),
         "warp tile",
         "warps",
-        "warps {warps} do not divide tile {tile} into multiples of {grain}, which a {family} warp needs for {}; use \
+        "warps {warps} do not divide tile {tile} into multiples of {grain}, which each {family} warp needs for {}; use \
          warps {}, or tile {}",
         types.a,
         best_warps::<M>(tile, parts::sum_type(instance).bytes()),
