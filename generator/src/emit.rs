@@ -17,7 +17,7 @@ pub(crate) fn files<'a>(set: &'a KernelSet, dropped: &[Dropped]) -> Files<'a> {
         files.insert(unit.path("cu"), unit.source.text.as_bytes().into());
         if let Some(code) = unit.code {
             files.insert(unit.embedded_path("cubin"), code.cubin_zlib.as_slice().into());
-            files.insert(unit.embedded_path("ptx"), code.ptx_zlib.as_slice().into());
+            files.insert(unit.embedded_path("ptx"), unit.embedded_ptx().into());
         }
     }
     files.insert(REGISTRATION.into(), register::kernels(set).into_bytes().into());

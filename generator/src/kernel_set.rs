@@ -91,7 +91,14 @@ impl KernelSet {
     }
 }
 
-impl Unit<'_> {
+impl<'a> Unit<'a> {
+    /// The compressed PTX that a program carries: none where the cubin serves every GPU that can run the kernel.
+    pub(crate) fn embedded_ptx(&self) -> &'a [u8] {
+        let arch = self.source.arch;
+        let runs_on_later_gpus = arch.runs_on(arch.compute_capability() + 10);
+        self.code.filter(|_| runs_on_later_gpus).map_or(&[], |code| &code.ptx_zlib)
+    }
+
     pub(crate) fn usage(&self) -> Option<Usage> {
         self.code.map(|code| Usage::from_log(&code.log))
     }

@@ -84,7 +84,7 @@ pub struct BinaryParts<'a> {
     pub entry: &'a str,
     /// Compressed with zlib.
     pub cubin: &'a [u8],
-    /// Compressed with zlib.
+    /// Compressed with zlib, or empty where the cubin serves every GPU that can run the kernel.
     pub ptx: &'a [u8],
     /// Per thread.
     pub registers: u32,
@@ -112,7 +112,7 @@ impl Compiled {
             BinaryParts {
                 entry: &unit.source.entry,
                 cubin: &code.cubin_zlib,
-                ptx: &code.ptx_zlib,
+                ptx: unit.embedded_ptx(),
                 registers: usage.registers,
                 spill_bytes: usage.spill_bytes,
                 nvrtc_version: self.set.nvrtc_version,

@@ -14,7 +14,7 @@ pub struct Binary {
     pub entry: &'static str,
     /// Machine code for the instance's architecture.
     pub cubin: &'static [u8],
-    /// For GPUs that the cubin does not serve.
+    /// For GPUs that the cubin does not serve. Empty if there are none, as for `sm_90a`.
     pub ptx: &'static [u8],
     /// Per thread.
     pub registers: u32,

@@ -126,6 +126,10 @@ impl Owned {
         if let Some(function) = self.functions.get(entry) {
             return Ok(function.0);
         }
+        if !launch.arch.runs_on(self.compute_capability) {
+            let (major, minor) = (self.compute_capability / 10, self.compute_capability % 10);
+            return Err(Error::Unsupported(format!("{entry} cannot run on compute capability {major}.{minor}")));
+        }
         let damaged = || Error::Unsupported(format!("{entry} has no code; it was built for documentation only"));
         let compressed =
             if runs_cubin(launch.arch, self.compute_capability) { launch.binary.cubin } else { launch.binary.ptx };

@@ -1,13 +1,11 @@
 //! The families that compute their own addresses: simt, mma and wmma.
 
-use std::fs;
-
 use falchion_generator::__private::Compiled;
 use falchion_generator::Spec;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::{Project, assert_mentions, names, parse, refusal, seeded};
+use super::{Project, assert_mentions, generated, names, parse, ptx, refusal, seeded};
 
 const ADA_SMEM_BYTES: u64 = 99 << 10;
 
@@ -19,10 +17,7 @@ fn spec(entries: &[&str]) -> String {
 
 /// The named parts of the one kernel that `keys` describe.
 fn rendered(keys: &str, parts: &[&str]) -> String {
-    let project = Project::with_spec(&spec(&[keys]));
-    project.succeed("generate spec.yaml --out out");
-    let source = project.manifest("out")["kernels"][0]["source"].as_str().unwrap().to_owned();
-    let text = fs::read_to_string(project.path("out").join(source)).unwrap();
+    let (_, text) = generated(&spec(&[keys]));
     let wanted = text.split("\n// ---- ").filter(|part| parts.iter().any(|name| part.starts_with(name)));
     wanted.map(|part| format!("// ---- {part}\n")).collect()
 }
@@ -107,10 +102,7 @@ fn each_family_multiplies_with_its_own_instruction() {
         ("types: {a: f16}, family: wmma", &["wmma.load.a.sync", "wmma.mma.sync.aligned.row.col.m16n16k16.f32.f32"]),
     ];
     for (keys, instructions) in cases {
-        let instances = parse(&spec(&[&format!("{keys}, tile: 32x32x32, stages: 3")])).instances().to_vec();
-        let compiled = Compiled::new(&instances).unwrap();
-        let ptx = compiled.kernels().next().unwrap().binaries[0].ptx;
-        let ptx = String::from_utf8(miniz_oxide::inflate::decompress_to_vec_zlib(ptx).unwrap()).unwrap();
+        let ptx = ptx(&spec(&[&format!("{keys}, tile: 32x32x32, stages: 3")]));
         assert_mentions(&ptx, instructions);
         assert_mentions(&ptx, &["cp.async"]);
         assert_eq!(ptx.contains("mma.sync"), keys != "types: {a: f32}", "{keys}");

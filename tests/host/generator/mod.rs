@@ -50,6 +50,22 @@ fn refusal(text: &str) -> String {
     }
 }
 
+/// The manifest entry and the CUDA source of a spec's first kernel.
+fn generated(spec: &str) -> (serde_json::Value, String) {
+    let project = Project::with_spec(spec);
+    project.succeed("generate spec.yaml --out out");
+    let kernel = project.manifest("out")["kernels"][0].take();
+    let source = fs::read_to_string(project.path("out").join(kernel["source"].as_str().unwrap())).unwrap();
+    (kernel, source)
+}
+
+/// The PTX of a spec's first kernel, through the shared cache.
+fn ptx(spec: &str) -> String {
+    let (kernel, source) = generated(spec);
+    let [name, arch] = ["name", "arch"].map(|key| kernel[key].as_str().unwrap());
+    String::from_utf8(falchion_generator::__private::compile_cuda(name, arch, &source).unwrap().ptx).unwrap()
+}
+
 #[track_caller]
 fn assert_mentions(text: &str, parts: &[&str]) {
     for part in parts {
