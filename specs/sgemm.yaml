@@ -8,10 +8,11 @@ anchors:
     layouts: {a: [row, column], b: [row, column], d: row}
 
 kernels:
-  # 8 x 16 sums a thread: the fewest loads for each FFMA.
-  - {<<: *sgemm, tile: 128x256x8, warps: 2x4, stages: 4}
-  # The same warps, with two of them along k, where the larger tile would leave multiprocessors idle.
+  # Each thread holds 8 x 16 sums, which takes the fewest loads for each FFMA.
   - {<<: *sgemm, tile: 128x128x16, warps: 2x2x2, stages: 4}
-  - {<<: *sgemm, tile: 64x128x32, warps: 1x2x4, stages: 4}
+  - {<<: *sgemm, tile: 64x128x16, warps: 1x2x2, stages: 4}
+  # Two blocks a multiprocessor, so that one's stores hide behind the other's FFMAs. The tile is too
+  # shallow for operands with k contiguous.
+  - {<<: *sgemm, layouts: {a: column, b: row, d: row}, tile: 128x128x8, warps: 2x2, stages: 4}
   # Small and skinny problems.
   - {<<: *sgemm, tile: 32x64x16, warps: 1x4, stages: 4}

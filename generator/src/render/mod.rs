@@ -89,7 +89,7 @@ pub fn finish(instance: &Instance) -> Source {
     let mut all = parts::prelude::<Finish>(arch);
     all.push(Part::fixed("scheduler/raster.cuh.tera"));
     all.extend(parts::element_wise(instance, 1));
-    all.push(parts::direct_store(instance));
+    all.push(parts::direct_store(instance, None));
     all.push(Part::new("kernel/finish.cu.tera", json!({ "name": entry, "in_flight": 72 / sum.bytes() })));
     join(entry, arch, &all)
 }

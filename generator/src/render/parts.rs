@@ -104,11 +104,18 @@ pub fn element_wise(instance: &Instance, chunk_fragments: u32) -> [Part; 5] {
     ]
 }
 
-/// The `Store` in which each lane reads C and writes D itself.
-pub fn direct_store(instance: &Instance) -> Part {
+/// The `Store` in which each lane reads C and writes D itself. `patches` is the offset of shared memory
+/// that is free meanwhile, if there is room for a chunk per warp and chunks are whole, of 16 or 32 columns.
+pub fn direct_store(instance: &Instance, patches: Option<u32>) -> Part {
     let bytes = instance.types.d.bytes();
     let (word, constraint) = if bytes == 8 { ("u64", "l") } else { ("u32", "r") };
-    let values = json!({ "bits": format!("u{}", 8 * bytes), "word": word, "constraint": constraint });
+    let values = json!({
+        "bits": format!("u{}", 8 * bytes),
+        "word": word,
+        "constraint": constraint,
+        "through_smem": patches.is_some(),
+        "patches_offset": patches,
+    });
     Part::new("epilogue/direct.cuh.tera", values)
 }
 

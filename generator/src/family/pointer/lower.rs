@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use falchion_core::params::PointerGemm;
-use falchion_core::{Instance, Resources};
+use falchion_core::{Instance, Layout, Resources};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
@@ -44,7 +44,10 @@ pub fn parts<M: Multiply>(instance: &Instance, resources: Resources) -> Vec<Part
     if warps.k > 1 {
         all.push(Part::fixed("scheduler/warp_sum.cuh.tera"));
     }
-    all.push(parts::direct_store(instance));
+    // The last stage stays empty until the barrier that starts the next tile's loop.
+    let patches_bytes = sums.warps * 16 * 8 * sums.chunk_fragments * instance.types.d.bytes();
+    let patched = instance.layouts.d == Layout::Row && patches_bytes <= smem.stage_bytes;
+    all.push(parts::direct_store(instance, patched.then_some((instance.stages - 1) * smem.stage_bytes)));
     all.extend(sums.finish());
     let skeleton = json!({
         "name": instance.to_string(),
