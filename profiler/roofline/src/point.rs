@@ -167,4 +167,62 @@ impl Point {
     pub fn intensity(&self, level: Level) -> Option<f64> {
         Some(self.total_flops() / self.bytes.get(&level)?.value).filter(|intensity| intensity.is_normal())
     }
+
+    /// Adds `value` to what `target` names.
+    pub(crate) fn count(&mut self, target: &Target, value: f64, source: Source) {
+        let fresh = Quantity::new(0.0, source);
+        let total = match target {
+            Target::Seconds => &mut self.seconds,
+            // Most precisions do not occur in any one piece of work.
+            Target::Flops(_) if value == 0.0 => return,
+            Target::Flops(arithmetic) => self.flops.entry(*arithmetic).or_insert(fresh),
+            Target::Bytes(level) => self.bytes.entry(*level).or_insert(fresh),
+            Target::Counter(name) => self.counters.entry(name.clone()).or_insert(fresh),
+        };
+        // One scaled part makes the whole an estimate, and that source sorts last.
+        *total = Quantity::new(total.value + value, total.source.max(source));
+    }
+
+    /// Adds `weight` times every number of `other`.
+    pub(crate) fn add(&mut self, other: &Self, weight: f64) {
+        let flops = other.flops.iter().map(|(&arithmetic, flops)| (Target::Flops(arithmetic), flops));
+        let bytes = other.bytes.iter().map(|(&level, bytes)| (Target::Bytes(level), bytes));
+        let counters = other.counters.iter().map(|(name, count)| (Target::Counter(name.clone()), count));
+        for (target, quantity) in flops.chain(bytes).chain(counters).chain([(Target::Seconds, &other.seconds)]) {
+            self.count(&target, weight * quantity.value, quantity.source);
+        }
+    }
+
+    /// The mean of the `count` pieces of work that this is the sum of.
+    pub(crate) fn mean(&self, count: u64) -> Self {
+        let mut mean = Self::new(self.processor, Quantity::default());
+        mean.add(self, 1.0 / count as f64);
+        mean
+    }
+
+    /// Takes from `declared` whatever was not counted.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn or_declared(mut self, declared: &Self) -> Self {
+        if self.flops.is_empty() {
+            self.flops.clone_from(&declared.flops);
+        }
+        for (&level, &bytes) in &declared.bytes {
+            self.bytes.entry(level).or_insert(bytes);
+        }
+        self
+    }
+}
+
+/// The number of a [`Point`] that a counter adds to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// Its time.
+    Seconds,
+    /// Its operations in one precision.
+    Flops(Arithmetic),
+    /// Its traffic at one level.
+    Bytes(Level),
+    /// A user's counter.
+    Counter(String),
 }
