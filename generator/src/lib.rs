@@ -13,6 +13,7 @@
 pub mod __private;
 mod build;
 mod cache;
+mod ceiling;
 #[cfg(feature = "cli")]
 mod cli;
 mod compile;

@@ -40,6 +40,13 @@ pub fn build_library(specs: &Path) -> Result<(), Error> {
     build.compile("kernels")
 }
 
+/// The kernels with which the profiler measures a GPU's ceilings.
+pub mod ceiling {
+    pub use falchion_core::Arch;
+
+    pub use crate::ceiling::{Activity, Probe, probes, source};
+}
+
 /// Uncompressed code.
 pub struct Code {
     /// With no trailing NUL.

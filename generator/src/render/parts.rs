@@ -32,9 +32,14 @@ fn extent(Extent { m, n, k }: Extent) -> Value {
     json!({ "m": m, "n": n, "k": k })
 }
 
+/// Basic types.
+pub fn base(arch: Arch) -> Part {
+    Part::new("ptx/base.cuh.tera", json!({ "dependent_launch": arch >= Arch::Sm90a }))
+}
+
 /// Basic types, and the struct `P` that the kernel receives.
 pub fn prelude<P: Param>(arch: Arch) -> Vec<Part> {
-    vec![Part::new("ptx/base.cuh.tera", json!({ "dependent_launch": arch >= Arch::Sm90a })), structs::part(P::LAYOUT)]
+    vec![base(arch), structs::part(P::LAYOUT)]
 }
 
 /// `Scheduler`, `Work`, and the tile and cluster constants.

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::budget::{Roles, SmemMap};
 use super::{BLOCK_ROWS, INSTRUCTION_K_BYTES};
-use crate::render::Part;
 use crate::render::parts::{self, WarpTile};
+use crate::render::{Part, wrapped};
 
 pub fn parts(instance: &Instance, resources: Resources) -> Vec<Part> {
     let Instance { types, tile, warps, cluster, .. } = *instance;
@@ -99,13 +99,6 @@ fn tma(multicast: bool) -> Part {
         "operand": ", %6", "hinted_operand": ", %7", "input": ", \"h\"(blocks)",
     });
     Part::new("ptx/tma.cuh.tera", json!({ "loads": if multicast { vec![own, shared] } else { vec![own] } }))
-}
-
-/// Joins `items` with commas, `per_line` to a line.
-fn wrapped(items: impl Iterator<Item = String>, per_line: usize) -> Vec<String> {
-    let items: Vec<_> = items.collect();
-    let lines: Vec<_> = items.chunks(per_line).map(|line| line.join(", ")).collect();
-    lines.join(",\n").lines().map(str::to_owned).collect()
 }
 
 fn instruction(instance: &Instance, resources: Resources, [a, b]: [OperandBoxes; 2]) -> Part {
