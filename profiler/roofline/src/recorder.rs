@@ -83,7 +83,9 @@ impl Recorder {
     /// If 48 regions are open already. If the counters fail, in which case the open laps are dropped.
     pub fn start(&mut self, label: &str) -> Result<()> {
         if self.open.len() == MAX_DEPTH {
-            return Err(Error::Nesting(format!("cannot start `{label}` inside {MAX_DEPTH} regions; is a stop missing?")));
+            return Err(Error::Nesting(format!(
+                "cannot start `{label}` inside {MAX_DEPTH} regions; is a stop missing?"
+            )));
         }
         self.between_stretches(|recorder| recorder.open.push(Lap { label: label.into(), ..Lap::default() }))
     }
@@ -257,7 +259,10 @@ mod tests {
         let outer = &recorder.regions()[0];
         let inner = &outer.children[0];
         let stddev_seconds = 13_f64.sqrt();
-        assert_eq!(inner.laps, Laps { count: 3, mean_seconds: 5.0, min_seconds: 2.0, max_seconds: 9.0, stddev_seconds });
+        assert_eq!(
+            inner.laps,
+            Laps { count: 3, mean_seconds: 5.0, min_seconds: 2.0, max_seconds: 9.0, stddev_seconds }
+        );
         assert_eq!(outer.point.seconds, Quantity::new(19.0, Source::Cupti));
         assert_eq!(outer.point.flops, [(Arithmetic::F32, Quantity::new(190.0, Source::Cupti))].into());
         assert_eq!(outer.point.bytes, [(Level::Dram, Quantity::new(24.0, Source::Declared))].into());

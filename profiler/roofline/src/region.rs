@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Point;
+use crate::{Point, Processor};
 
 /// A labelled part of a program, or a kernel that one launched.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -55,6 +55,12 @@ impl Unavailable {
     /// `what` could not be measured, because of `why`.
     pub fn new(what: impl ToString, why: impl ToString) -> Self {
         Self { what: what.to_string(), why: why.to_string() }
+    }
+
+    /// The hardware counters of `processor` cannot be read, because of `why`.
+    #[doc(hidden)]
+    pub fn counters(processor: Processor, why: impl ToString) -> Self {
+        Self::new(format_args!("{} counters", processor.to_string().to_uppercase()), why)
     }
 }
 

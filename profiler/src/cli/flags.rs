@@ -30,7 +30,7 @@ Examples:
     override_usage = "falchion-profiler [--OPTION[=VALUE]]..."
 )]
 pub struct Flags {
-    /// profile, enumerate (list kernels), launch (grids and occupancy), dry_run (plan without running), trace (launch once) or tune
+    /// profile, enumerate (list kernels), launch (grids and occupancy), dry_run (plan without running), trace (launch once), roofline or tune
     #[arg(long, default_value = "profile", value_parser = words::mode)]
     pub mode: Mode,
     /// The operation kind: gemm [default: all]
@@ -270,6 +270,9 @@ pub struct JobFlags {
     /// Run every Nth problem, from problem I; 0/N is N/N
     #[arg(long, value_name = "I/N", value_parser = words::shard)]
     pub shard: Option<Shard>,
+    /// With --mode=roofline, add the regions that a program saved with falchion-roofline
+    #[arg(long, value_name = "FILE,..", value_delimiter = ',')]
+    pub regions: Vec<PathBuf>,
     /// Draw this result file into --html-output, and run nothing
     #[arg(long, value_name = "FILE")]
     pub from: Option<PathBuf>,

@@ -23,6 +23,8 @@ pub enum Mode {
     Trace,
     /// Finds and stores each problem's best kernel.
     Tune,
+    /// Measures the ceilings, and holds each kernel against them.
+    Roofline,
 }
 
 pub(super) const MODES: &[(&str, Mode)] = &[
@@ -33,6 +35,7 @@ pub(super) const MODES: &[(&str, Mode)] = &[
     ("dry", Mode::DryRun),
     ("trace", Mode::Trace),
     ("tune", Mode::Tune),
+    ("roofline", Mode::Roofline),
 ];
 
 pub(super) fn mode(word: &str) -> Result<Mode> {

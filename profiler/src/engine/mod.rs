@@ -13,4 +13,5 @@ pub(crate) mod text;
 mod vendor;
 pub mod verify;
 
+pub(crate) use error::During;
 pub use error::{Error, Result};

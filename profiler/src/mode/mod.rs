@@ -7,6 +7,7 @@ mod enumerate;
 mod launch;
 mod merge;
 mod profile;
+mod roofline;
 mod suite;
 mod tour;
 mod tune;
@@ -63,6 +64,10 @@ pub fn run(job: &Job) -> Result<()> {
         flags.mode == Mode::Tune || !tuning,
         "--tuning-file and --winners-spec are written by tuning; add --mode=tune"
     );
+    ensure!(
+        flags.mode == Mode::Roofline || flags.job.regions.is_empty(),
+        "--regions need ceilings; add --mode=roofline"
+    );
     match flags.mode {
         _ if flags.device.device_info => devices::list(job),
         _ if !flags.job.compare.is_empty() => compare::run(job),
@@ -73,6 +78,7 @@ pub fn run(job: &Job) -> Result<()> {
         _ if flags.job.suite.is_some() => suite::run(job),
         Mode::Enumerate => enumerate::run(job),
         Mode::Launch => launch::run(job),
+        Mode::Roofline => roofline::run(job),
         _ if job.line.words.len() <= 1 => tour::run(job),
         Mode::Profile | Mode::DryRun | Mode::Trace => profile::run(job),
     }

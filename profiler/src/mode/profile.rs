@@ -8,32 +8,45 @@ use super::{Job, devices};
 use crate::cli::words::Mode;
 use crate::report::json::Run;
 use crate::report::record::{Disposition, Record};
-use crate::report::{Destination, Report};
+use crate::report::{Destination, Report, roofs};
 use crate::sweep::agenda::Planner;
 use crate::sweep::{Event, Sweep};
 use crate::text::counted;
 
 /// Runs the sweep that the command line describes.
 pub fn run(job: &Job) -> Result<()> {
-    let (flags, console) = (&job.line.flags, job.console);
-    let dry = flags.mode == Mode::DryRun;
-    let mut sweep = Sweep::new(job.line, job.backend, console)?;
-    if dry {
+    complete(job, &prepare(job)?)
+}
+
+/// The sweep that the command line describes, with its devices.
+pub fn prepare(job: &Job) -> Result<Sweep> {
+    let mut sweep = Sweep::new(job.line, job.backend, job.console)?;
+    if job.line.flags.mode == Mode::DryRun {
         sweep.device = Some(devices::planned(job)?);
     } else if let Err(no_gpu) = attach(job, &mut sweep) {
         // A GPU would not help a selection that is empty, so that is the thing to say.
         return sweep.check_selection().and(Err(no_gpu));
     }
-    let destination = destination(job, &sweep)?;
-    let resumed = resumed(job, &sweep, &destination)?;
+    Ok(sweep)
+}
+
+/// Runs `sweep` into the reports.
+pub fn complete(job: &Job, sweep: &Sweep) -> Result<()> {
+    let (flags, console) = (&job.line.flags, job.console);
+    let destination = destination(job, sweep)?;
+    let resumed = resumed(job, sweep, &destination)?;
     let mut report = destination.open(console)?;
+    if sweep.roofline.is_some() {
+        report = report.without_console_csv();
+        job.show(format_args!("\n{}", roofs::heading()))?;
+    }
     let mut tally = Tally::default();
     for record in &resumed {
         tally.add(record);
         report.hold(record)?;
     }
     let finished = resumed.into_iter().map(|record| record.key()).collect();
-    let swept = sweep.run(&finished, console, &mut |event| observe(job, event, &mut report, &mut tally));
+    let swept = sweep.run(&finished, console, &mut |event| observe(job, sweep, event, &mut report, &mut tally));
     swept.and(report.finish())?;
 
     if sweep.problem_count() == 0 {
@@ -82,7 +95,7 @@ pub fn describe(job: &Job, sweep: &Sweep, problem_count: u64) -> Result<Run> {
         job.console.line("Options:")?;
         options.iter().try_for_each(|(name, value)| job.console.line(format_args!("  {name}: {value}")))?;
     }
-    Ok(Run { devices: sweep.gpus.clone(), options, ..Run::new(&job.line.words) })
+    Ok(Run { devices: sweep.gpus.clone(), options, roofline: sweep.roofline.clone(), ..Run::new(&job.line.words) })
 }
 
 /// This sweep's rows that the files hold already. Another sweep's rows are refused, unless they were appended to.
@@ -110,7 +123,7 @@ fn resumed(job: &Job, sweep: &Sweep, destination: &Destination) -> Result<Vec<Re
     Ok(records)
 }
 
-fn observe(job: &Job, event: &Event, report: &mut Report, tally: &mut Tally) -> Result<()> {
+fn observe(job: &Job, sweep: &Sweep, event: &Event, report: &mut Report, tally: &mut Tally) -> Result<()> {
     let flags = &job.line.flags.report;
     match event {
         Event::Starting { name, .. } if flags.print_kernel_before_running => {
@@ -118,7 +131,10 @@ fn observe(job: &Job, event: &Event, report: &mut Report, tally: &mut Tally) -> 
         }
         Event::Row(record) => {
             tally.add(record);
-            report.show(record)?;
+            match &sweep.roofline {
+                Some(roofline) => report.push(record).and_then(|()| job.show(roofs::row(roofline, record)))?,
+                None => report.show(record)?,
+            }
         }
         Event::Pick(sentence) => job.show(format_args!("\n{sentence}"))?,
         Event::Empty(why) => {

@@ -3,15 +3,12 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use falchion_roofline::__private::{FORMAT, VERSION};
 use serde::{Deserialize, Serialize};
 
 use super::record::{Cells, Record};
 use crate::engine::gpu::GpuInfo;
 use crate::roofline::Roofline;
-
-const FORMAT: &str = "falchion-profiler results";
-/// Raised only when a key changes its meaning or goes. Readers pass over keys that they do not know.
-const VERSION: u32 = 1;
 
 /// What follows the last result.
 pub const TAIL: &str = "\n]}\n";

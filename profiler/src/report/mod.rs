@@ -7,6 +7,7 @@ pub mod html;
 pub mod json;
 mod junit;
 pub mod record;
+pub mod roofs;
 pub mod shape;
 
 use std::collections::HashSet;

@@ -1,8 +1,9 @@
 //! The `roofline` key of a result file.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
-use falchion_roofline::{Arithmetic, Level, Point, Processor, Quantity, Region, Unavailable};
+use falchion_roofline::{Arithmetic, Level, Point, Processor, Quantity, Region, Source, Unavailable};
 use serde::{Deserialize, Serialize};
 
 /// Everything on a roofline chart but the kernels' points, which are in their rows.
@@ -21,6 +22,11 @@ impl Roofline {
     /// The ceilings that `point` is held against: the GPU's, or the whole CPU's.
     pub fn machine_of(&self, point: &Point) -> Option<&Machine> {
         self.machines.iter().find(|machine| machine.processor == point.processor)
+    }
+
+    /// Whether nothing is known against counting on `processor`.
+    pub fn has_counters(&self, processor: Processor) -> bool {
+        self.unavailable.iter().all(|missing| missing.what != Unavailable::counters(processor, "").what)
     }
 
     /// The ceiling that `point` comes closest to.
@@ -78,6 +84,15 @@ pub struct WorkingSetSweep {
     pub instruction: String,
     /// From the smallest size up.
     pub samples: Vec<Sample>,
+}
+
+impl WorkingSetSweep {
+    /// The best of the samples whose size is in `sizes`, as the ceiling of `level`.
+    pub fn ceiling(&self, level: Level, sizes: RangeInclusive<u64>) -> Option<BandwidthCeiling> {
+        let fitting = self.samples.iter().filter(|sample| sizes.contains(&sample.working_set_bytes));
+        let &Sample { working_set_bytes, gb_per_s } = fitting.max_by(|a, b| a.gb_per_s.total_cmp(&b.gb_per_s))?;
+        Some(BandwidthCeiling { level, gb_per_s: Quantity::new(gb_per_s, Source::Timed), working_set_bytes })
+    }
 }
 
 /// One size of a sweep.

@@ -1,6 +1,10 @@
-//! A machine's ceilings, and how close work comes to them.
+//! A machine's ceilings, and how close work comes to them. Nothing here prints.
 
+mod count;
+pub mod cpu;
+pub mod gpu;
 mod machine;
 
+pub use count::{GpuCounters, count_on_host, declared};
 pub use falchion_roofline::{Arithmetic, Laps, Level, Point, Processor, Quantity, Region, Source, Unavailable};
 pub use machine::{BandwidthCeiling, Bound, ComputeCeiling, Limit, Machine, Roofline, Sample, WorkingSetSweep};

@@ -25,6 +25,7 @@ use crate::console::Console;
 use crate::engine::gpu::GpuInfo;
 use crate::kind::OperationKind;
 use crate::report::record::{Cells, Provider, Record};
+use crate::roofline::Roofline;
 use crate::worker::Worker;
 use crate::worker::backend::{Backend, Catalog};
 use crate::worker::protocol::Setup;
@@ -69,6 +70,8 @@ pub struct Sweep {
     pub gpus: Vec<GpuInfo>,
     /// The user's constant columns.
     pub tags: Cells,
+    /// The ceilings, if each timed row is to get a point under them.
+    pub roofline: Option<Roofline>,
     shard: Shard,
     setup: Setup,
     dry: bool,
@@ -95,6 +98,7 @@ impl Sweep {
             device: None,
             gpus: Vec::new(),
             tags: Cells(flags.report.tags.clone()),
+            roofline: None,
             shard: flags.job.shard.unwrap_or(Shard::WHOLE),
             dry: flags.mode == Mode::DryRun,
             report_not_run: flags.report.report_not_run,

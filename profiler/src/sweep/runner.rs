@@ -12,6 +12,7 @@ use crate::cli::words::SaveWorkspace;
 use crate::engine::verify::{Verdict, Verification, Verifier, VerifyOptions};
 use crate::kind::Work;
 use crate::report::record::{Disposition, Provider, Record, Status};
+use crate::roofline;
 use crate::worker::Worker;
 use crate::worker::protocol::{Cause, Entrant, Trouble};
 
@@ -74,6 +75,7 @@ impl Runner<'_> {
                 self.time_beside(&mut trial, &mut baselines[index])?;
             }
             timed |= trial.record.runtime_ms.is_some();
+            self.place(&mut trial)?;
             self.emit(trial.record)?;
         }
         for Baseline { trial, checked } in baselines {
@@ -110,6 +112,7 @@ impl Runner<'_> {
             self.time(&mut [&mut trial])?;
         }
         let timed = trial.record.runtime_ms.is_some();
+        self.place(&mut trial)?;
         self.emit(trial.record)?;
         Ok(timed)
     }
@@ -159,6 +162,26 @@ impl Runner<'_> {
         if wanted && *entrant != Entrant::Vendor {
             self.save(work, entrant, record)?;
         }
+        Ok(())
+    }
+
+    /// Gives a timed row its point, if there are ceilings. Trouble with counters costs only the counts.
+    fn place(&mut self, Trial { work, entrant, record }: &mut Trial) -> Result<()> {
+        let Some((roofline, mut point)) = self.sweep.roofline.as_ref().zip(roofline::declared(record)) else {
+            return Ok(());
+        };
+        if let Some(arithmetic) = point.main_arithmetic().filter(|_| roofline.has_counters(point.processor)) {
+            match self.worker.count(work, entrant, arithmetic) {
+                Ok(mut counted) => {
+                    // Counting slows a kernel down.
+                    counted.seconds = point.seconds;
+                    point = counted.or_declared(&point);
+                }
+                Err(Trouble { cause: Cause::Stop, message }) => anyhow::bail!(message),
+                Err(trouble) => record.note = format!("{} no counters: {}", record.note, trouble.message).trim().into(),
+            }
+        }
+        record.point = Some(point);
         Ok(())
     }
 

@@ -13,6 +13,7 @@ use crate::engine::measure::{Method, Timing};
 use crate::engine::verify::{Verification, VerifyOptions};
 use crate::engine::{Error, Result};
 use crate::kind::OperationKind;
+use crate::roofline::{Arithmetic, Point};
 use crate::text::counted;
 
 /// How many of a spec's dropped combinations are explained.
@@ -31,6 +32,11 @@ pub trait Bench {
         let timings = self.time(entrants, &Method::Bursts { rounds: 1 })?;
         let times = timings.iter().map(|timing| timing.runtime_us).enumerate();
         times.min_by(|a, b| a.1.total_cmp(&b.1)).ok_or_else(|| Error::Invalid("there is nothing to time".into()))
+    }
+
+    /// What the hardware counts in one call of `entrant`: its operations of `arithmetic`, and its traffic.
+    fn count(&self, _entrant: &Entrant, _arithmetic: Arithmetic) -> Result<Point> {
+        Err(Error::Unsupported("this machine has none".into()))
     }
 
     /// Writes the tensors of the last launch as `<prefix>_<tensor>.mat`.

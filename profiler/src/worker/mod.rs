@@ -19,6 +19,7 @@ pub use self::serve::serve;
 use crate::engine::measure::{Method, Timing};
 use crate::engine::verify::{Verification, Verifier, VerifyOptions};
 use crate::kind::{OperationKind, Work};
+use crate::roofline::{Arithmetic, Point};
 
 /// The watchdog counts waits of this length, so that time spent suspended does not count.
 const TICK: Duration = Duration::from_millis(100);
@@ -72,6 +73,11 @@ impl Worker {
     /// See [`backend::Bench::screen`].
     pub fn screen(&mut self, work: &Work, entrants: Vec<Entrant>) -> Result<(usize, f64), Trouble> {
         self.take(work, entrants, Step::Screen)
+    }
+
+    /// See [`backend::Bench::count`].
+    pub fn count(&mut self, work: &Work, entrant: &Entrant, arithmetic: Arithmetic) -> Result<Point, Trouble> {
+        self.take(work, vec![entrant.clone()], Step::Count(arithmetic))
     }
 
     /// See [`backend::Bench::save`].

@@ -12,6 +12,7 @@ use crate::engine::data::DataOptions;
 use crate::engine::measure::Method;
 use crate::engine::verify::VerifyOptions;
 use crate::kind::launch::Launch;
+use crate::roofline::Arithmetic;
 
 /// The only argument of a worker process.
 pub const WORKER_FLAG: &str = "--internal-worker";
@@ -90,6 +91,7 @@ pub enum Step {
     Launch(Option<VerifyOptions>),
     Time(Method),
     Screen,
+    Count(Arithmetic),
     Save(PathBuf),
 }
 

@@ -49,6 +49,7 @@ fn answer<'a>(backend: &'a dyn Backend, bench: &mut Option<Box<dyn Bench + 'a>>,
         Step::Launch(options) => json!(bench.launch(first, options.as_ref())?),
         Step::Time(method) => json!(bench.time(&entrants, &method)?),
         Step::Screen => json!(bench.screen(&entrants)?),
+        Step::Count(arithmetic) => json!(bench.count(first, arithmetic)?),
         Step::Save(prefix) => json!(bench.save(&prefix)?),
     })
 }

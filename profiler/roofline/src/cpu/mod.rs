@@ -12,7 +12,7 @@ use perf::Counter;
 use crate::error::{Error, Result};
 use crate::meter::{Meter, Stretch};
 use crate::point::Target;
-use crate::{Options, Point, Source, Unavailable};
+use crate::{Options, Point, Processor, Source, Unavailable};
 
 /// What one event counted in one thread.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -60,7 +60,10 @@ pub fn meter(options: &Options, unavailable: &mut Vec<Unavailable>) -> Result<Bo
     let mut groups = Vec::new();
     if options.hardware {
         let terms = Model::of_this_cpu().and_then(|model| model.terms(&options.precisions));
-        groups.push(("CPU counters".into(), terms.ok_or_else(|| format!("the events of {} are not known", name()))));
+        groups.push((
+            Unavailable::counters(Processor::Cpu, "").what,
+            terms.ok_or_else(|| format!("the events of {} are not known", name())),
+        ));
     }
     for name in &options.counters {
         let term = Term { target: Target::Counter(name.clone()), event: Event::named(name)?, weight: 1.0 };

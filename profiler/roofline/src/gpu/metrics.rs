@@ -23,7 +23,8 @@ fn operations(arithmetic: Arithmetic) -> Vec<(Vec<String>, f64)> {
         let metric = |opcode| format!("sm__sass_thread_inst_executed_op_{opcode}_pred_on.sum");
         terms.iter().map(|&(opcode, weight)| (vec![metric(opcode)], weight)).collect()
     };
-    let tensor = |paths: &[&str]| (paths.iter().map(|path| format!("sm__ops_path_tensor_src_{path}.sum")).collect(), 1.0);
+    let tensor =
+        |paths: &[&str]| (paths.iter().map(|path| format!("sm__ops_path_tensor_src_{path}.sum")).collect(), 1.0);
     match arithmetic {
         // Half-precision instructions have two lanes.
         Arithmetic::F16 => scalar(&[("hadd", 2.0), ("hmul", 2.0), ("hfma", 4.0)]),

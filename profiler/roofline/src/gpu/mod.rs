@@ -55,7 +55,7 @@ pub fn meter(
                 meter.means = counters;
                 return Ok(meter);
             }
-            Err(Error::Refused(why)) => unavailable.push(Unavailable::new("GPU counters", why)),
+            Err(Error::Refused(why)) => unavailable.push(Unavailable::counters(Processor::Gpu, why)),
             Err(error) => return Err(error),
         }
     }

@@ -41,8 +41,7 @@ impl RangeProfiler {
         // null, or as large as CUPTI asked for.
         let (chip, availability) = unsafe {
             with_params!(cuptiProfilerInitialize {})?;
-            let chip =
-                with_params!(cuptiDeviceGetChipName { device: usize = context.ordinal(), name: *const c_char = null() })?;
+            let chip = with_params!(cuptiDeviceGetChipName { device: usize = context.ordinal(), name: *const c_char = null() })?;
             let fill = |bytes, image| {
                 with_params!(cuptiProfilerGetCounterAvailability {
                     context: CUcontext = context.cu_ctx(),
@@ -159,8 +158,9 @@ impl Session {
     /// Each launch, under CUPTI's name for its range.
     pub fn launches(self, profiler: &RangeProfiler) -> Result<Vec<(String, Point)>> {
         // SAFETY: as in `start`.
-        let decoded =
-            unsafe { with_params!(cuptiRangeProfilerDecodeData { object: *mut c_void = self.object, dropped: usize = 0 }) }?;
+        let decoded = unsafe {
+            with_params!(cuptiRangeProfilerDecodeData { object: *mut c_void = self.object, dropped: usize = 0 })
+        }?;
         if decoded.dropped > 0 {
             let most = profiler.max_launches;
             let cure = "use smaller regions, or raise Options::max_launches";

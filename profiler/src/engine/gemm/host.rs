@@ -37,16 +37,22 @@ pub fn profile(
     method: Option<&Method>,
 ) -> Result<HostRun> {
     let operands = generate(case, data)?;
-    let (sums, timing, real) = multiply(case, &operands, method)?;
+    let (sums, timing, real) =
+        multiply(case, &operands, |call| method.map(|method| time_on_host(method, call)).transpose())?;
     let verification = verify.map(|options| judge(case, &operands, &sums, options)).transpose()?;
     Ok(HostRun { verification, timing, label: format!("cpu_gemm_crate_{real}") })
+}
+
+/// Runs the case once, and lets `observer` run its product again as often as it likes.
+pub fn observe<R>(case: &Case, data: &DataOptions, observer: impl FnOnce(&mut dyn FnMut()) -> Result<R>) -> Result<R> {
+    Ok(multiply(case, &generate(case, data)?, observer)?.1)
 }
 
 /// Runs the case, and writes each operand and the reference as text in `<prefix>_<name>.mat`.
 pub fn save_workspace(case: &Case, data: &DataOptions, prefix: &Path) -> Result<()> {
     let operands = generate(case, data)?;
     operands.iter().try_for_each(|(role, input)| input.save(prefix, &role.to_string()))?;
-    output(case, &operands, &multiply(case, &operands, None)?.0)?.save(prefix, "D")?;
+    output(case, &operands, &multiply(case, &operands, |_| Ok(()))?.0)?.save(prefix, "D")?;
     Expected::compute(case, &operands, ErrorModel::default())?.values.save(prefix, "Reference")
 }
 
@@ -62,22 +68,26 @@ pub fn generate(case: &Case, data: &DataOptions) -> Result<Operands> {
     Ok(inputs.map(|(role, _, tensor)| (role, role.recipe(data, tensor.dtype).generate(tensor))).collect())
 }
 
-/// The bare sums, their time, and the name of the type that they were made in.
-type Product = (HostTensor, Option<Timing>, &'static str);
+/// The bare sums, what their observer found, and the name of the type that they were made in.
+type Product<R> = (HostTensor, R, &'static str);
 
-fn multiply(case: &Case, operands: &Operands, method: Option<&Method>) -> Result<Product> {
+fn multiply<R>(
+    case: &Case,
+    operands: &Operands,
+    observer: impl FnOnce(&mut dyn FnMut()) -> Result<R>,
+) -> Result<Product<R>> {
     match case.accum {
-        DataType::F64 | DataType::S32 => multiply_in(case, operands, method, |x| x),
-        _ => multiply_in(case, operands, method, |x| x as f32),
+        DataType::F64 | DataType::S32 => multiply_in(case, operands, observer, |x| x),
+        _ => multiply_in(case, operands, observer, |x| x as f32),
     }
 }
 
-fn multiply_in<T: Copy + Into<f64> + 'static>(
+fn multiply_in<T: Copy + Into<f64> + 'static, R>(
     case: &Case,
     operands: &Operands,
-    method: Option<&Method>,
+    observer: impl FnOnce(&mut dyn FnMut()) -> Result<R>,
     narrow: fn(f64) -> T,
-) -> Result<Product> {
+) -> Result<Product<R>> {
     let [a, b] = [Role::A, Role::B].map(|role| &operands[&role]);
     let d = case.output().repacked(DataType::F64);
     let [left, right] = [a, b].map(|input| input.values.iter().copied().map(narrow).collect::<Vec<T>>());
@@ -102,8 +112,8 @@ fn multiply_in<T: Copy + Into<f64> + 'static>(
         }
     };
     call();
-    let timing = method.map(|method| time_on_host(method, call)).transpose()?;
-    Ok((HostTensor { tensor: d, values: sums.into_iter().map(T::into).collect() }, timing, std::any::type_name::<T>()))
+    let found = observer(&mut call)?;
+    Ok((HostTensor { tensor: d, values: sums.into_iter().map(T::into).collect() }, found, std::any::type_name::<T>()))
 }
 
 /// D as it would be stored.

@@ -9,11 +9,13 @@ use crate::engine::Result;
 use crate::engine::data::DataOptions;
 use crate::engine::gpu::{Gpu, GpuInfo, get_or_try_init};
 use crate::engine::vendor::cublaslt::{self, CublasLt};
+use crate::roofline::GpuCounters;
 
 /// A stream with falchion and cuBLASLt on it. Threads each open their own.
 pub struct Session {
     handle: RefCell<Handle>,
     cublaslt: OnceCell<CublasLt>,
+    counters: GpuCounters,
     gpu: Gpu,
 }
 
@@ -21,7 +23,12 @@ impl Session {
     /// Opens the GPU of this number. cuBLASLt is loaded when it is first needed.
     pub fn open(ordinal: usize) -> Result<Self> {
         let gpu = Gpu::open(ordinal)?;
-        Ok(Self { handle: RefCell::new(Handle::new(gpu.stream())?), cublaslt: OnceCell::new(), gpu })
+        Ok(Self {
+            handle: RefCell::new(Handle::new(gpu.stream())?),
+            cublaslt: OnceCell::new(),
+            counters: GpuCounters::default(),
+            gpu,
+        })
     }
 
     /// What the device is.
@@ -32,6 +39,11 @@ impl Session {
     /// The stream and its services.
     pub fn gpu(&self) -> &Gpu {
         &self.gpu
+    }
+
+    /// The hardware's counters.
+    pub fn counters(&self) -> &GpuCounters {
+        &self.counters
     }
 
     /// falchion's handle. Let go of it before running a contender.

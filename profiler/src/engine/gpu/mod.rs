@@ -14,8 +14,8 @@ use cudarc::driver::{CudaGraph, CudaStream};
 
 pub use info::{GpuInfo, devices};
 pub use memory::{Buffer, Placement, Region, Workspace};
-pub(crate) use programs::Program;
 use programs::Programs;
+pub(crate) use programs::{Module, Program};
 
 use super::error::During;
 use super::verify::Inspector;

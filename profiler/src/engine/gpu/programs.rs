@@ -32,10 +32,38 @@ pub(crate) enum Program {
 /// The kernels' names, in the order of [`Program`].
 const NAMES: [&CStr; 7] = [c"fill", c"compare", c"scan_guards", c"publish", c"rest", c"evict", c"gemm_reference"];
 
-pub(super) struct Programs {
+/// Code that is loaded on a GPU.
+pub(crate) struct Module {
     context: Arc<CudaContext>,
     module: sys::CUmodule,
-    functions: [sys::CUfunction; NAMES.len()],
+}
+
+impl Module {
+    /// Loads a cubin or PTX that `build.rs` made.
+    pub fn load(context: &Arc<CudaContext>, image: &'static [u8]) -> Result<Self> {
+        // The copy aligns a cubin, and ends PTX with the NUL that the driver looks for.
+        let image = [image, &[0]].concat();
+        context.bind_to_thread().during("cuCtxSetCurrent")?;
+        let mut module = null_mut();
+        // SAFETY: the image is NVRTC's output.
+        unsafe { sys::cuModuleLoadData(&raw mut module, image.as_ptr().cast()) }
+            .during("loading the profiler's kernels")?;
+        Ok(Self { context: context.clone(), module })
+    }
+
+    /// One of its kernels, for as long as it is loaded.
+    pub fn function(&self, name: &CStr) -> Result<sys::CUfunction> {
+        let mut function = null_mut();
+        // SAFETY: the module is loaded, and the name ends with a NUL.
+        unsafe { sys::cuModuleGetFunction(&raw mut function, self.module, name.as_ptr()) }
+            .during("cuModuleGetFunction")?;
+        Ok(function)
+    }
+}
+
+pub(super) struct Programs {
+    _module: Module,
+    functions: Vec<sys::CUfunction>,
 }
 
 impl Programs {
@@ -50,23 +78,15 @@ impl Programs {
             9 => SM_90_CUBIN,
             _ => PTX,
         };
-        // The copy aligns a cubin, and ends PTX with the NUL that the driver looks for.
-        let image = [image, &[0]].concat();
-        context.bind_to_thread().during("cuCtxSetCurrent")?;
-        let mut module = null_mut();
-        // SAFETY: the image is NVRTC's output.
-        unsafe { sys::cuModuleLoadData(&raw mut module, image.as_ptr().cast()) }
-            .during("loading the profiler's kernels")?;
-        let mut programs = Self { context: context.clone(), module, functions: [null_mut(); NAMES.len()] };
-        for (function, name) in programs.functions.iter_mut().zip(NAMES) {
-            // SAFETY: the module is loaded, and the name ends with a NUL.
-            unsafe { sys::cuModuleGetFunction(function, module, name.as_ptr()) }.during("cuModuleGetFunction")?;
-        }
-        Ok(programs)
+        let module = Module::load(context, image)?;
+        Ok(Self {
+            functions: NAMES.into_iter().map(|name| module.function(name)).collect::<Result<_>>()?,
+            _module: module,
+        })
     }
 }
 
-impl Drop for Programs {
+impl Drop for Module {
     fn drop(&mut self) {
         if self.context.synchronize().is_ok() {
             // SAFETY: no kernel of the module is running, and none can be launched after this.
@@ -90,8 +110,18 @@ impl Gpu {
     /// Enqueues a kernel. `P` is the twin of its parameter, and every address in it is live memory
     /// of this GPU.
     pub(crate) fn launch<P>(&self, program: Program, blocks: u32, threads: u32, parameter: &P) -> Result<()> {
+        self.launch_function(self.programs.functions[program as usize], blocks, threads, parameter)
+    }
+
+    /// The same for a kernel of another [`Module`], which outlives it.
+    pub(crate) fn launch_function<P>(
+        &self,
+        function: sys::CUfunction,
+        blocks: u32,
+        threads: u32,
+        parameter: &P,
+    ) -> Result<()> {
         self.bind()?;
-        let function = self.programs.functions[program as usize];
         let mut parameters = [std::ptr::from_ref(parameter).cast_mut().cast()];
         let stream = self.stream.cu_stream();
         // SAFETY: the driver copies the parameter before it returns; assertions on both sides tie its size.

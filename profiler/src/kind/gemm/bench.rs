@@ -7,6 +7,7 @@ use crate::engine::gemm::{self, Case, Session, host};
 use crate::engine::measure::{Contender, Method, Timing};
 use crate::engine::verify::{Verification, VerifyOptions};
 use crate::engine::{Error, Result};
+use crate::roofline::{Arithmetic, Point, count_on_host};
 use crate::worker::backend::Bench;
 use crate::worker::protocol::Entrant;
 
@@ -48,6 +49,10 @@ impl Bench for OnGpu<'_> {
         Ok(fastest.first().copied().unwrap_or((0, f64::INFINITY)))
     }
 
+    fn count(&self, entrant: &Entrant, arithmetic: Arithmetic) -> Result<Point> {
+        self.session.counters().count(self.session.gpu(), &self.contender(entrant)?, arithmetic)
+    }
+
     fn save(&self, prefix: &Path) -> Result<()> {
         self.bench.save_workspace(prefix)
     }
@@ -66,6 +71,10 @@ impl Bench for OnHost {
 
     fn time(&self, _host: &[Entrant], method: &Method) -> Result<Vec<Timing>> {
         Ok(host::profile(&self.case, &self.data, None, Some(method))?.timing.into_iter().collect())
+    }
+
+    fn count(&self, _host: &Entrant, arithmetic: Arithmetic) -> Result<Point> {
+        host::observe(&self.case, &self.data, |call| count_on_host(call, arithmetic))
     }
 
     fn save(&self, prefix: &Path) -> Result<()> {
