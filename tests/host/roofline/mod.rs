@@ -1,0 +1,5 @@
+//! Ceilings, counters and regions, as far as they need no GPU.
+
+mod ceilings;
+mod counters;
+mod regions;
