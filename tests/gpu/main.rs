@@ -10,6 +10,7 @@
 //! | `spec::*` | Kernels compiled at run time |
 //! | `engine::*` | The profiler's own references and timers |
 //! | `profiler::*` | The profiler command, with kernels that fault and hang |
+//! | `roofline::*` | The ceilings, CUPTI's counts, and a user's regions |
 //! | `sanitizer::*` | Tiny problems in exact allocations, for `compute-sanitizer` |
 //!
 //! An argument selects tests by a part of their name. `FALCHION_TEST_KERNELS=PART,PART` also keeps
@@ -24,6 +25,7 @@ mod kernels;
 mod occupancy;
 mod profiler;
 mod random;
+mod roofline;
 mod sizes;
 mod specs;
 
@@ -37,6 +39,7 @@ fn main() -> std::process::ExitCode {
         occupancy::tests,
         engine::tests,
         profiler::tests,
+        roofline::tests,
         specs::tests,
         calls::tests,
         cases::tests,

@@ -38,7 +38,8 @@ fn ceilings(rig: &Rig) -> Result<()> {
         (Arithmetic::TensorInt8, 8192.0),
     ] {
         let rate = machine.gflop_per_s(arithmetic);
-        let is_possible = |rate: f64| rate > 0.0 && (info.compute_capability != 90 || rate < 1.02 * per_cycle * gigacycles);
+        let is_possible =
+            |rate: f64| rate > 0.0 && (info.compute_capability != 90 || rate < 1.02 * per_cycle * gigacycles);
         rig.ensure(rate.is_some_and(is_possible), format_args!("{arithmetic} reaches {rate:?} GFLOP/s"));
     }
     Ok(())

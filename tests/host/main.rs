@@ -3,6 +3,7 @@
 mod c_api;
 mod engine;
 mod generator;
-mod library;
 mod launch;
+mod library;
 mod profiler;
+mod roofline;

@@ -182,11 +182,6 @@ pub fn type_name(dtype: DataType) -> &'static str {
     }
 }
 
-/// The type that [`type_name`] spells `word`.
-pub fn type_named(word: &str) -> Option<DataType> {
-    DataType::ALL.iter().copied().find(|&dtype| type_name(dtype) == word)
-}
-
 fn element(word: &str) -> Result<Element> {
     const LACKING: &str = "fe2m3 fe3m2 fe2m1 fue8m0 fue4m3 f8 f6 f4 b1 s2 s4 s16 s64 u2 u4 u16 u32 u64 \
         cf16 cbf16 ctf32 cf32 cf64 cs2 cs4 cs8 cs16 cs32 cs64 cu2 cu4 cu8 cu16 cu32 cu64";

@@ -27,7 +27,6 @@ pub fn run(job: &Job) -> Result<()> {
     let mut repeats = 0u64;
     for (file, path) in flags.job.merge.iter().enumerate() {
         let (part, rows) = report::read(path)?;
-        run.roofline = run.roofline.or_else(|| part.as_ref()?.roofline.clone());
         run.merged.extend(part);
         for record in rows {
             match sources.get(&record.key()).filter(|(source, _)| *source != file) {

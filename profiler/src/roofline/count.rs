@@ -1,19 +1,16 @@
-//! A result's point: declared from its problem, or counted while it runs again.
+//! Counts a call's operations and traffic while it runs again.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::time::{Duration, Instant};
 
-use falchion::DataType;
 use falchion_roofline::__private::RangeProfiler;
-use falchion_roofline::{Arithmetic, Level, Options, Point, Processor, Quantity, Recorder, Source};
+use falchion_roofline::{Arithmetic, Options, Point, Recorder};
 
-use crate::cli::argument::type_named;
 use crate::engine::gpu::Gpu;
 use crate::engine::measure::Contender;
 use crate::engine::{Error, Result};
-use crate::report::record::{Provider, Record};
 
 /// Counting patches a kernel's instructions, which can slow it a hundredfold.
 const COUNTING_SECONDS: f64 = 60.0;
@@ -26,43 +23,6 @@ impl From<falchion_roofline::Error> for Error {
     fn from(error: falchion_roofline::Error) -> Self {
         Self::Unsupported(error.to_string())
     }
-}
-
-/// What the tensor cores do with inputs of this type; for f32, which they cannot take, what the others do.
-pub(super) fn on_tensor_cores(input: DataType) -> Arithmetic {
-    match input {
-        DataType::F16 => Arithmetic::TensorF16,
-        DataType::Bf16 => Arithmetic::TensorBf16,
-        DataType::Tf32 => Arithmetic::TensorTf32,
-        DataType::F64 => Arithmetic::TensorF64,
-        _ if input.is_fp8() => Arithmetic::TensorFp8,
-        _ if input.is_integer() => Arithmetic::TensorInt8,
-        _ => Arithmetic::F32,
-    }
-}
-
-/// What the ordinary units do in this type. Narrower types are widened to f32.
-pub(super) fn without_tensor_cores(dtype: DataType) -> Arithmetic {
-    match dtype {
-        DataType::F16 => Arithmetic::F16,
-        DataType::F64 => Arithmetic::F64,
-        _ => Arithmetic::F32,
-    }
-}
-
-/// A timed row's point by its problem alone: the product's flops, and each operand's bytes once.
-pub fn declared(record: &Record) -> Option<Point> {
-    let dtype = |name| type_named(record.arguments.get(name).split(':').next()?);
-    let (processor, arithmetic) = match (record.provider, dtype("accum")?) {
-        (Provider::Host, DataType::F64 | DataType::S32) => (Processor::Cpu, Arithmetic::F64),
-        (Provider::Host, _) => (Processor::Cpu, Arithmetic::F32),
-        (_, accum) if record.arguments.get("op_class") == "simt" => (Processor::Gpu, without_tensor_cores(accum)),
-        _ => (Processor::Gpu, on_tensor_cores(dtype("A")?)),
-    };
-    let mut point = Point::new(processor, Quantity::new(record.runtime_ms? * 1e-3, Source::Timed));
-    point.flops.insert(arithmetic, Quantity::new(record.math_flops? as f64, Source::Declared));
-    point.bytes.insert(Level::Dram, Quantity::new(record.moved_bytes? as f64, Source::Declared));
-    Some(point)
 }
 
 /// CUPTI's schedules on one GPU, each made when it is first needed.

@@ -7,6 +7,7 @@ mod launch;
 mod options;
 mod page;
 mod reports;
+mod roofline;
 mod scale;
 mod selection;
 mod suites;

@@ -63,7 +63,8 @@ fn a_gpu_without_counters_gets_declared_points_and_the_reason() {
 fn mistakes_are_refused_before_anything_is_measured() {
     let desk = Desk::new();
     save_region(&desk, "step");
-    fs::write(desk.path("other.json"), r#"{"format": "falchion-profiler results", "version": 1, "results": []}"#).unwrap();
+    fs::write(desk.path("other.json"), r#"{"format": "falchion-profiler results", "version": 1, "results": []}"#)
+        .unwrap();
     for (flags, complaint) in [
         ("--regions=regions.json", "add --mode=roofline"),
         ("--mode=roofline --regions=absent.json", "absent.json"),

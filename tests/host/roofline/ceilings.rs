@@ -34,7 +34,8 @@ fn caches_are_read_with_their_sharing() {
     let folder = tempfile::tempdir().unwrap();
     for cpu in 0..8 {
         let core = format!("{},{}", cpu % 4, cpu % 4 + 4);
-        let levels = [("1", "Data", "48K", &*core), ("1", "Instruction", "32K", &core), ("3", "Unified", "8192K", "0-7")];
+        let levels =
+            [("1", "Data", "48K", &*core), ("1", "Instruction", "32K", &core), ("3", "Unified", "8192K", "0-7")];
         for (index, (level, kind, size, sharers)) in levels.into_iter().enumerate() {
             let index = folder.path().join(format!("cpu{cpu}/cache/index{index}"));
             fs::create_dir_all(&index).unwrap();

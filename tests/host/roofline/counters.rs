@@ -73,11 +73,7 @@ fn cupti_knows_every_metric_on_every_chip() {
         let metrics = Metrics::new(chip, &[], &Options::new()).unwrap();
         let count = |target: Target| metrics.terms().filter(|(other, _)| **other == target).count();
         for &arithmetic in Arithmetic::ALL {
-            let may_lack = match arithmetic {
-                TensorFp8 => chip.starts_with("GA"),
-                Arithmetic::TensorF64 => !chip.ends_with("100"),
-                _ => false,
-            };
+            let may_lack = arithmetic == TensorFp8 && chip.starts_with("GA");
             assert!(may_lack || count(Target::Flops(arithmetic)) > 0, "{chip} has no {arithmetic}");
         }
         let f16: Vec<_> = metrics.terms().filter(|(target, _)| **target == Target::Flops(TensorF16)).collect();
@@ -88,8 +84,10 @@ fn cupti_knows_every_metric_on_every_chip() {
     }
     let passes = |options: Options| Metrics::new("GH100", &[], &options).and_then(|metrics| metrics.passes());
     for &arithmetic in Arithmetic::ALL {
-        assert!(passes(Options::new().precisions([arithmetic])).unwrap() <= 3, "{arithmetic}");
+        let passes = passes(Options::new().precisions([arithmetic])).unwrap();
+        assert!(passes <= 2, "{arithmetic} takes {passes}");
     }
+    assert!(passes(Options::new()).unwrap() <= 8);
     assert_eq!(passes(Options::new().declared_only().counter(" SM__cycles_elapsed.sum")).unwrap(), 1);
     assert!(matches!(passes(Options::new().counter("sm__cycles_elapsed")), Err(Error::UnknownCounter(_))));
 }

@@ -22,7 +22,8 @@ fn regions_nest_and_laps_are_averaged() -> Result<(), Error> {
         recorder.stop(outer)?;
     }
     let regions = recorder.regions();
-    let laps: Vec<_> = regions.iter().map(|outer| (&*outer.label, outer.laps.count, outer.children[0].laps.count)).collect();
+    let laps: Vec<_> =
+        regions.iter().map(|outer| (&*outer.label, outer.laps.count, outer.children[0].laps.count)).collect();
     assert_eq!(laps, [("solve", 2, 2), ("check", 1, 1)]);
     let (solve, dot) = (&regions[0].point, &regions[0].children[0].point);
     assert_eq!(solve.flops, [(Arithmetic::F64, Quantity::new(20.0, Source::Declared))].into());

@@ -38,7 +38,10 @@ fn operations(arithmetic: Arithmetic) -> Vec<(Vec<String>, f64)> {
         Arithmetic::TensorBf16 => vec![tensor(&["bf16_dst_fp32"])],
         Arithmetic::TensorTf32 => vec![tensor(&["tf32_dst_fp32"])],
         Arithmetic::TensorF64 => vec![tensor(&["fp64"])],
-        Arithmetic::TensorFp8 => vec![tensor(&["fp8"])],
+        Arithmetic::TensorFp8 => vec![
+            tensor(&["fp8", "fp8_dst_fp16", "fp4_fp6_fp8_dst_fp16"]),
+            tensor(&["fp8", "fp8_dst_fp32", "fp4_fp6_fp8_dst_fp32"]),
+        ],
         Arithmetic::TensorInt8 => vec![tensor(&["int8"])],
     }
 }
@@ -73,56 +76,63 @@ impl Metrics {
             })
         }?;
         let mut metrics = Self { host: host.host, terms: Vec::new(), config: Vec::new() };
-        metrics.add(Target::Seconds, &["gpu__time_duration.sum"], 1e-9)?;
+        metrics.add(Target::Seconds, &["gpu__time_duration.sum"], 1e-9);
         if options.hardware {
-            // A chip refuses the metrics of units that it lacks.
             for &arithmetic in &options.precisions {
                 for (spellings, weight) in operations(arithmetic) {
-                    let _ = metrics.add(Target::Flops(arithmetic), &spellings, weight);
+                    metrics.add(Target::Flops(arithmetic), &spellings, weight);
                 }
             }
             for &(level, spellings, weight) in TRAFFIC {
-                let _ = metrics.add(Target::Bytes(level), spellings, weight);
+                metrics.add(Target::Bytes(level), spellings, weight);
             }
         }
         for name in &options.counters {
-            metrics.add(Target::Counter(name.clone()), &[name], 1.0).map_err(|_| {
+            if !(name.contains('.') && metrics.add(Target::Counter(name.clone()), &[name], 1.0)) {
                 let cure = "`ncu --query-metrics` lists them, and each needs a suffix such as .sum";
-                Error::UnknownCounter(format!("{} has no metric `{name}`; {cure}", chip.to_string_lossy()))
-            })?;
+                return Err(Error::UnknownCounter(format!(
+                    "{} has no metric `{name}`; {cure}",
+                    chip.to_string_lossy()
+                )));
+            }
         }
         metrics.schedule()?;
         Ok(metrics)
     }
 
-    /// Adds the first of `spellings` that the chip has.
-    fn add(&mut self, target: Target, spellings: &[impl AsRef<str>], weight: f64) -> Result<()> {
-        let mut outcome = Ok(());
-        for spelling in spellings {
-            let metric = CString::new(spelling.as_ref()).unwrap_or_default();
-            let names = [metric.as_ptr()];
+    /// Adds the first of `spellings` that the chip has, and says whether there is one.
+    fn add(&mut self, target: Target, spellings: &[impl AsRef<str>], weight: f64) -> bool {
+        let exists = |name: &CString| {
             // SAFETY: as in `new`.
-            outcome = unsafe {
-                with_params!(cuptiProfilerHostConfigAddMetrics {
+            unsafe {
+                with_params!(cuptiProfilerHostGetMetricProperties {
                     host: *mut c_void = self.host,
-                    names: *const *const c_char = names.as_ptr(),
-                    count: usize = names.len(),
+                    name: *const c_char = name.as_ptr(),
+                    texts: [*const c_char; 3] = [null(); 3],
+                    kind: u32 = 0,
                 })
             }
-            .map(drop);
-            if outcome.is_ok() {
-                if !self.terms.iter().any(|term| term.metric == metric && term.target == target) {
-                    self.terms.push(Term { target, metric, weight });
-                }
-                break;
-            }
+            .is_ok()
+        };
+        let Some(metric) = spellings.iter().filter_map(|name| CString::new(name.as_ref()).ok()).find(exists) else {
+            return false;
+        };
+        if !self.terms.iter().any(|term| term.metric == metric && term.target == target) {
+            self.terms.push(Term { target, metric, weight });
         }
-        outcome
+        true
     }
 
     fn schedule(&mut self) -> Result<()> {
+        // All at once: metrics that are added apart never share a pass.
+        let names = self.names();
         // SAFETY: as in `new`; the image is as large as CUPTI asked for.
         unsafe {
+            with_params!(cuptiProfilerHostConfigAddMetrics {
+                host: *mut c_void = self.host,
+                names: *const *const c_char = names.as_ptr(),
+                count: usize = names.len(),
+            })?;
             let size = with_params!(cuptiProfilerHostGetConfigImageSize {
                 host: *mut c_void = self.host,
                 bytes: usize = 0

@@ -1,7 +1,6 @@
 //! The HTML report: one page with its style, scripts and data inside. The page's sources are in `page/`.
 
 mod ceilings;
-mod declared;
 mod model;
 mod rows;
 mod verdict;

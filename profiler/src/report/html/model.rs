@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
+use super::ceilings;
 use super::rows::Row;
-use super::{ceilings, declared};
 use crate::engine::gpu::GpuInfo;
 use crate::report::json::Run;
 use crate::report::record::Record;
@@ -43,7 +43,7 @@ impl Page {
     pub fn new(run: &Run, records: &[Record]) -> Self {
         let runs = with_parts(run);
         let points: Vec<_> =
-            records.iter().map(|record| record.point.clone().or_else(|| declared::point(record))).collect();
+            records.iter().map(|record| record.point.clone().or_else(|| crate::roofline::declared(record))).collect();
         let regions = runs.iter().flat_map(|run| &run.roofline).flat_map(|roofline| &roofline.regions);
         let mut processors: Vec<_> =
             points.iter().flatten().map(|point| point.processor).chain(regions.flat_map(processors_in)).collect();

@@ -7,7 +7,7 @@ use crate::report::record::{Provider, Record};
 use crate::roofline::{Arithmetic, Level, Point, Processor, Quantity, Source};
 
 /// The problem's own flops and least traffic, over the measured time.
-pub fn point(record: &Record) -> Option<Point> {
+pub fn declared(record: &Record) -> Option<Point> {
     let processor = if record.provider == Provider::Host { Processor::Cpu } else { Processor::Gpu };
     let mut point = Point::new(processor, Quantity::new(record.runtime_ms? / 1e3, Source::Timed));
     let declared = |amount: u64| Quantity::new(amount as f64, Source::Declared);
@@ -22,15 +22,32 @@ fn arithmetic(record: &Record) -> Option<Arithmetic> {
     let input = DataType::ALL.iter().copied().find(|&dtype| type_name(dtype) == name)?;
     let class = record.arguments.get("op_class");
     Some(match (input, record.provider == Provider::Host || class == "simt") {
-        (DataType::F64, true) => Arithmetic::F64,
-        (DataType::F16, true) if record.provider != Provider::Host => Arithmetic::F16,
-        (_, true) => Arithmetic::F32,
-        (DataType::F32, _) if class.is_empty() => Arithmetic::F32,
-        (DataType::F32 | DataType::Tf32, _) => Arithmetic::TensorTf32,
-        (DataType::F64, _) => Arithmetic::TensorF64,
-        (DataType::F16, _) => Arithmetic::TensorF16,
-        (DataType::Bf16, _) => Arithmetic::TensorBf16,
-        _ if input.is_fp8() => Arithmetic::TensorFp8,
-        _ => Arithmetic::TensorInt8,
+        (DataType::F16, true) if record.provider == Provider::Host => Arithmetic::F32,
+        (DataType::S8 | DataType::U8, true) if record.provider == Provider::Host => Arithmetic::F64,
+        (_, true) => without_tensor_cores(input),
+        (DataType::F32, _) if !class.is_empty() => Arithmetic::TensorTf32,
+        _ => on_tensor_cores(input),
     })
+}
+
+/// What the tensor cores do with inputs of this type; for f32, which they cannot take, what the others do.
+pub(super) fn on_tensor_cores(input: DataType) -> Arithmetic {
+    match input {
+        DataType::F16 => Arithmetic::TensorF16,
+        DataType::Bf16 => Arithmetic::TensorBf16,
+        DataType::Tf32 => Arithmetic::TensorTf32,
+        DataType::F64 => Arithmetic::TensorF64,
+        _ if input.is_fp8() => Arithmetic::TensorFp8,
+        _ if input.is_integer() => Arithmetic::TensorInt8,
+        _ => Arithmetic::F32,
+    }
+}
+
+/// What the ordinary units do in this type. Narrower types are widened to f32.
+pub(super) fn without_tensor_cores(dtype: DataType) -> Arithmetic {
+    match dtype {
+        DataType::F16 => Arithmetic::F16,
+        DataType::F64 => Arithmetic::F64,
+        _ => Arithmetic::F32,
+    }
 }
