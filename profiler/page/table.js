@@ -70,9 +70,9 @@ const COLUMNS = [
     highFirst: false,
   },
   numberColumn(
-    "TFLOP/s",
+    "Rate",
     (row) => row.gflop_per_s,
-    (gflops) => [figure(gflops / 1000)],
+    (gflops) => [rate(gflops, "FLOP/s")],
   ),
   numberColumn(
     "Speed-up",
