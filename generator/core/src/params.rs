@@ -133,6 +133,8 @@ constants! {
     FLAG_D_IN_PAIRS = 64;
     /// `Epilogue::flags`: there is at most alpha, single scales of A and B, a bias and an activation.
     FLAG_LIGHT = 128;
+    /// `Epilogue::flags`: D is too large to stay in the L2, and should leave it first.
+    FLAG_D_EVICT_FIRST = 256;
     /// Threads in a block of the finish kernel.
     FINISH_THREADS = 128;
     /// Threads in a block of the repack kernel.

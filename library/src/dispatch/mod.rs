@@ -134,6 +134,7 @@ impl Dispatcher {
     /// At least one plan, fastest first.
     fn plans(&self, kernel: &'static Kernel, problem: &Problem, choice: Choice) -> Result<Vec<Plan>, Obstacle> {
         let mut plans = Vec::new();
+        let d_exceeds_l2 = problem.d.bytes() > self.device.l2_bytes as f64;
         for fit in Fit::all(kernel, problem, &self.device)? {
             let whole = Tiling::new(kernel, &fit.problem, &self.device)?;
             let tilings = match choice.split {
@@ -144,7 +145,8 @@ impl Dispatcher {
             plans.extend(tilings.into_iter().map(|tiling| {
                 let order = tiling.order(transposed, choice.band);
                 let dependent_launch = choice.dependent_launch;
-                let plan = Plan { kernel, fit: fit.clone(), tiling, order, dependent_launch, predicted_us: 0.0 };
+                let plan =
+                    Plan { kernel, fit: fit.clone(), tiling, order, dependent_launch, d_exceeds_l2, predicted_us: 0.0 };
                 Plan { predicted_us: cost::predict_us(&plan, &self.device), ..plan }
             }));
         }

@@ -182,6 +182,7 @@ impl Plan {
             && vectors[params::VECTOR_SCALE_D as usize].address == 0;
         let flags = [
             (params::FLAG_LIGHT, is_light),
+            (params::FLAG_D_EVICT_FIRST, self.d_exceeds_l2),
             (params::FLAG_PLAIN, problem.effort == Effort::Plain),
             (params::FLAG_READS_C, problem.c.is_some()),
             (params::FLAG_RESIDUAL, residual),

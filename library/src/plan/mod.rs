@@ -26,6 +26,8 @@ pub struct Plan {
     pub(crate) tiling: Tiling,
     pub(crate) order: Order,
     pub(crate) dependent_launch: bool,
+    /// Such a D cannot wait in the L2 for whoever reads it next, so it only pushes the operands out.
+    pub(crate) d_exceeds_l2: bool,
     pub(crate) predicted_us: f64,
 }
 

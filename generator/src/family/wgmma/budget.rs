@@ -1,7 +1,7 @@
 //! How an instance spends its registers and its shared memory.
 
 use falchion_core::tma::{OperandBoxes, Staging};
-use falchion_core::{Accumulation, ArchLimits, DataType, Instance, Schedule};
+use falchion_core::{Accumulation, ArchLimits, DataType, Instance, Layout, Schedule};
 
 use super::BLOCK_ROWS;
 use crate::family::registers_among;
@@ -29,6 +29,8 @@ pub struct Roles {
     pub blocks: u32,
     /// Whether each stage is summed apart and then added to the total.
     pub promoted: bool,
+    /// Whether A passes through registers, which is how tf32 is read when k is not contiguous.
+    pub a_in_registers: bool,
     /// The width of an instruction: the tile's, unless promotion leaves too few registers.
     pub instruction_n: u32,
     /// Registers for the sums of one block.
@@ -46,12 +48,14 @@ impl Roles {
         let block_registers = if types.accum == DataType::F16 { tile.n / 4 } else { tile.n / 2 };
         let sums = blocks * block_registers;
         let promoted = types.a.is_fp8() && instance.accumulation == Accumulation::Full;
-        let in_mainloop = |n: u32| sums + if promoted { n / 2 } else { 0 } + MAINLOOP_OVERHEAD;
+        let a_in_registers = types.a == DataType::Tf32 && instance.layouts.a == Layout::Column;
+        let a_registers = if a_in_registers { blocks * tile.k / 2 } else { 0 };
+        let in_mainloop = |n: u32| sums + a_registers + if promoted { n / 2 } else { 0 } + MAINLOOP_OVERHEAD;
         let halve = in_mainloop(tile.n) > Self::limit(consumers) && promoted && tile.n.is_multiple_of(16);
         let instruction_n = if halve { tile.n / 2 } else { tile.n };
         let in_epilogue = sums + Staging::of(instance).chunk_columns / 2 + CONSUMER_OVERHEAD;
         let need = in_mainloop(instruction_n).max(in_epilogue);
-        Self { consumers, blocks, promoted, instruction_n, block_registers, need }
+        Self { consumers, blocks, promoted, a_in_registers, instruction_n, block_registers, need }
     }
 
     /// The most registers that each of `consumers` warpgroups can have.

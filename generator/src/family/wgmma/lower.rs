@@ -39,12 +39,14 @@ pub fn parts(instance: &Instance, resources: Resources) -> Vec<Part> {
         "multicast": multicast,
         "pingpong": pingpong,
     });
+    let descriptors = [descriptor("a", a, 0, BLOCK_ROWS), descriptor("b", b, a.bytes(), roles.instruction_n)];
     let mainloop = json!({
-        "operands": [descriptor("a", a, 0, BLOCK_ROWS), descriptor("b", b, a.bytes(), roles.instruction_n)],
+        "operands": descriptors[usize::from(roles.a_in_registers)..],
         "k_instructions": tile.k / resources.instruction.k,
         "registers": roles.block_registers,
         "packed": types.accum == DataType::F16,
         "promoted": roles.promoted,
+        "a_in_registers": roles.a_in_registers,
         "pieces": tile.n / roles.instruction_n,
     });
     all.extend([
@@ -111,6 +113,9 @@ fn instruction(instance: &Instance, resources: Resources, [a, b]: [OperandBoxes;
         DataType::F16 | DataType::Bf16 => format!(", 1, 1, {}, {}", u8::from(!a.k_major), u8::from(!b.k_major)),
         _ => ", 1, 1".to_owned(),
     };
+    let a_in_registers = Roles::of(instance).a_in_registers;
+    let b_operand = registers + if a_in_registers { 4 } else { 1 };
+    let a_operands: Vec<_> = (registers..b_operand).map(|i| format!("%{i}")).collect();
     let values = json!({
         "instruction": format!("m{}n{}k{}.{}.{}.{}", shape.m, shape.n, shape.k, types.accum, types.a, types.b),
         "register_type": register_type,
@@ -118,9 +123,10 @@ fn instruction(instance: &Instance, resources: Resources, [a, b]: [OperandBoxes;
         "registers": registers,
         "placeholders": wrapped((0..registers).map(|i| format!("%{i}")), 16),
         "constraints": wrapped((0..registers).map(|i| format!("\"+{constraint}\"(d[{i}])")), 8),
-        "a_operand": registers,
-        "b_operand": registers + 1,
-        "accumulate_operand": registers + 2,
+        "a_in_registers": a_in_registers,
+        "a_operand": if a_in_registers { format!("{{ {} }}", a_operands.join(", ")) } else { a_operands.concat() },
+        "b_operand": b_operand,
+        "accumulate_operand": b_operand + 1,
         "immediates": immediates,
     });
     Part::new("ptx/wgmma.cuh.tera", values)

@@ -32,8 +32,9 @@ fn check_operands(instance: &Instance) -> Result<(), Refusal> {
         "types",
         "wgmma has no {a} form; leave `family` out"
     );
+    let a_is_readable = layouts.a == Layout::Row || a == DataType::Tf32;
     require!(
-        a.bytes() == 2 || (layouts.a, layouts.b) == (Layout::Row, Layout::Column),
+        a.bytes() == 2 || a_is_readable && layouts.b == Layout::Column,
         "wgmma layouts",
         "layouts",
         "wgmma reads {a} only with k contiguous; use a: row and b: column, which serves the other layouts too, by \
