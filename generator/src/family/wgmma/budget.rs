@@ -100,8 +100,6 @@ pub struct SmemMap {
     pub store_barriers: u32,
     pub inbox_barriers: u32,
     pub turn_barriers: u32,
-    /// A word for each lane, which copies that only warm the L1 write to.
-    pub sink: u32,
     pub total_bytes: u32,
 }
 
@@ -126,7 +124,6 @@ impl SmemMap {
             store_barriers: take(2 * 8 * consumer_warps),
             inbox_barriers: take(8 * consumer_warps),
             turn_barriers: take(2 * 8),
-            sink: take(4 * 32),
             total_bytes: take(0),
         }
     }

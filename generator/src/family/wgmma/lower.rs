@@ -211,7 +211,6 @@ fn store(instance: &Instance, staging: Staging, smem: SmemMap) -> Vec<Part> {
     let store = json!({
         "buffers_offset": smem.staging,
         "barriers_offset": smem.store_barriers,
-        "sink_offset": smem.sink,
         "realigns": staging.realigns,
         "chunk_bytes": staging.chunk_bytes,
     });
