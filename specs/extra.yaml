@@ -22,11 +22,15 @@ kernels:
   - {<<: *linear, tile: 256x160x64, cluster: 1x2}
   - {<<: *linear, tile: 128x176x64, cluster: 2x1, schedule: pingpong}
   - {<<: *linear, tile: 128x144x64}
+  - {<<: *linear, tile: 128x128x64, cluster: 2x1}
+  - {<<: *linear, layouts: {a: row, b: column, d: column}, tile: 128x168x64, cluster: 1x2}
   - {<<: *linear, tile: 128x80x64, cluster: 1x4}
   - {<<: *others, tile: [128x224x64, 192x192x64, 64x96x64], cluster: 2x1}
 
   # Short k, and small or skinny problems.
   - {<<: *linear, tile: 128x128x32, cluster: 2x1, schedule: pingpong}
+  - {<<: *linear, tile: 64x256x64, cluster: 2x1, schedule: pingpong}
+  - {<<: *linear, tile: 64x128x64, cluster: 2x1x2}
   - {<<: *linear, tile: 64x64x32, stages: 4}
   - {<<: *others, tile: 64x64x64, schedule: pingpong}
   - {<<: *others, tile: 64x32x128, cluster: 1x1x4, stages: 4}

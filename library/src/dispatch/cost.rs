@@ -5,7 +5,7 @@
 //! pipeline fill, reduction and repacking add to that. Times are in microseconds.
 
 use falchion_core::tma::{OperandBoxes, Staging};
-use falchion_core::{Accumulation, DataType, Family, Instance, Schedule};
+use falchion_core::{Accumulation, DataType, Family, Instance, Layout, Schedule};
 
 use super::fitted::*;
 use crate::plan::Tiling;
@@ -141,7 +141,13 @@ impl<'a> Model<'a> {
             // An instruction takes n / 2 clocks, or as long as reading its operands from shared memory.
             let clocks = self.multiplied_rows().min(m) / 64.0 * (n / 2.0).max((64.0 + n) / 4.0);
             let promotes = types.a.is_fp8() && self.instance.accumulation == Accumulation::Full;
-            let clocks = self.crowd * clocks * if promotes { PROMOTION_SLOWDOWN } else { 1.0 };
+            let gathers = types.a == DataType::Tf32 && self.instance.layouts.a == Layout::Column;
+            let slowdown = match (promotes, gathers) {
+                (true, _) => PROMOTION_SLOWDOWN,
+                (_, true) => GATHERING_SLOWDOWN,
+                _ => 1.0,
+            };
+            let clocks = self.crowd * clocks * slowdown;
             let instructions = k * self.element_bytes / 32.0;
             return instructions * norm(STEP_NORM, [clocks, WGMMA_LATENCY_CLOCKS]) / (WGMMA_CLOCKS_PER_US * self.speed);
         }
@@ -230,9 +236,10 @@ impl<'a> Model<'a> {
 
     fn memory_us(&self) -> f64 {
         let Problem { a, b, c, d, k, .. } = *self.problem;
+        let read = |operand: Operand, readers: u32| operand.bytes() * (1.0 + MANY_READERS * f64::from(readers.min(8)).log2());
         let run_bytes = self.tile[2] * self.cluster[2] * self.element_bytes;
         let reads =
-            when(k > 0, a.bytes() + b.bytes()) * (1.0 + SHORT_RUNS * 128.0 / run_bytes + IDLE_READERS * self.idle);
+            when(k > 0, read(a, self.tiling.tiles_n) + read(b, self.tiling.tiles_m)) * (1.0 + SHORT_RUNS * 128.0 / run_bytes + IDLE_READERS * self.idle);
         let bytes = reads + d.bytes() * WRITE_COST * self.store_cost() + c.map_or(0.0, Operand::bytes);
         let alone_us = bytes / (self.memory_bytes_per_us * MEMORY_EFFICIENCY);
         alone_us + L2_INTERFERENCE * self.l2_us().min(alone_us)

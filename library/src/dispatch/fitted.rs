@@ -8,135 +8,139 @@
 // Starting and ending.
 
 /// From the end of one dependent launch to the end of the next, with next to no work.
-pub const LAUNCH_US: f64 = 1.18;
+pub const LAUNCH_US: f64 = 1.22;
 /// More when the next launch cannot set up beside this one.
-pub const LATE_SETUP_US: f64 = 0.286;
+pub const LATE_SETUP_US: f64 = 0.261;
 /// More when blocks share a multiprocessor.
-pub const CROWDED_US: f64 = 0.24;
+pub const CROWDED_US: f64 = 0.215;
 /// More for a cluster.
-pub const CLUSTER_US: f64 = 0.0237;
+pub const CLUSTER_US: f64 = 0.0277;
 /// The share of one step's loads that nothing hides.
-pub const FIRST_LOAD: f64 = 0.303;
+pub const FIRST_LOAD: f64 = 0.241;
 /// The share of one tile's stores that nothing hides.
-pub const LAST_STORE: f64 = 0.913;
+pub const LAST_STORE: f64 = 0.601;
 
 // How limits overlap: 1 would add them, and infinity would take the largest.
 
 /// Among the limits of the whole GPU.
-pub const LIMITS_NORM: f64 = 2.26;
+pub const LIMITS_NORM: f64 = 2.6;
 /// Among those of one multiprocessor.
-pub const STEP_NORM: f64 = 3.98;
+pub const STEP_NORM: f64 = 3.68;
 
 // Loads.
 
 /// What one multiprocessor can ask for.
-pub const SM_LOAD_BYTES_PER_US: f64 = 381_000.0;
+pub const SM_LOAD_BYTES_PER_US: f64 = 293_000.0;
 /// What all can, with requests for the same line merged.
-pub const L2_BYTES_PER_US: f64 = 27_500_000.0;
+pub const L2_BYTES_PER_US: f64 = 23_500_000.0;
 /// One turn of a stage, which the ring's depth divides.
-pub const LOAD_LATENCY_US: f64 = 0.752;
+pub const LOAD_LATENCY_US: f64 = 0.841;
 /// Extra cost of lines that do not start on 128 bytes.
-pub const SPLIT_LINE_LOAD: f64 = 0.492;
+pub const SPLIT_LINE_LOAD: f64 = 0.881;
 /// Further cost if they do not start on 32.
-pub const SPLIT_SECTOR_LOAD: f64 = 2.1;
+pub const SPLIT_SECTOR_LOAD: f64 = 1.68;
 /// Extra cost of TMA lines under 128 bytes.
-pub const NARROW_LOAD: f64 = 0.584;
+pub const NARROW_LOAD: f64 = 1.81;
 /// For each 128 bytes past the end of k.
-pub const ZERO_FILL_US: f64 = 0.0000228;
+pub const ZERO_FILL_US: f64 = 0.0000249;
 
 // Memory.
 
 /// Of the bandwidth on paper, before the costs below.
-pub const MEMORY_EFFICIENCY: f64 = 1.12;
+pub const MEMORY_EFFICIENCY: f64 = 1.03;
 /// A written byte against a read one.
-pub const WRITE_COST: f64 = 1.09;
+pub const WRITE_COST: f64 = 0.946;
 /// Extra cost of reading only 128 bytes of a line in a step.
-pub const SHORT_RUNS: f64 = 0.0496;
+pub const SHORT_RUNS: f64 = 0.0336;
+/// Extra cost for each doubling, up to 8, of the workers that read the same bytes.
+pub const MANY_READERS: f64 = 0.173;
 /// Extra cost for the share of multiprocessors that ask for nothing.
-pub const IDLE_READERS: f64 = 0.23;
+pub const IDLE_READERS: f64 = 0.197;
 /// How much of the L2's time comes out of memory's.
-pub const L2_INTERFERENCE: f64 = 0.289;
+pub const L2_INTERFERENCE: f64 = 0.0334;
 /// The repack kernel's launch and ramp.
-pub const REPACK_US: f64 = 4.44;
+pub const REPACK_US: f64 = 1.18;
 /// Its time over that of its bytes at the bandwidth on paper.
-pub const REPACK_SLOWDOWN: f64 = 1.0;
+pub const REPACK_SLOWDOWN: f64 = 0.845;
 
 // wgmma.
 
 /// The clock, before the power limit.
-pub const WGMMA_CLOCKS_PER_US: f64 = 2_110.0;
+pub const WGMMA_CLOCKS_PER_US: f64 = 1_780.0;
 /// Between instructions that add to the same sums.
-pub const WGMMA_LATENCY_CLOCKS: f64 = 20.0;
+pub const WGMMA_LATENCY_CLOCKS: f64 = 20.9;
 /// Of promoting fp8 sums.
-pub const PROMOTION_SLOWDOWN: f64 = 1.13;
+pub const PROMOTION_SLOWDOWN: f64 = 1.04;
+/// Of passing A through registers.
+pub const GATHERING_SLOWDOWN: f64 = 1.07;
 /// The power limit in 16-bit flops, if no operand had to move.
-pub const PEAK_FLOPS_PER_US: f64 = 1_150_000_000.0;
+pub const PEAK_FLOPS_PER_US: f64 = 5_070_000_000.0;
 /// Extra power for reading shared memory.
-pub const SMEM_POWER: f64 = 0.0307;
+pub const SMEM_POWER: f64 = 2.64;
 /// Extra power for reading the L2.
-pub const L2_POWER: f64 = 0.00717;
+pub const L2_POWER: f64 = 0.0152;
 
 // The staged epilogue.
 
 /// Draining the MMAs and finding the next tile.
-pub const TILE_US: f64 = 0.126;
+pub const TILE_US: f64 = 0.0773;
 /// For each 1,024 plain sums of a warp.
-pub const CHUNK_US: f64 = 0.134;
+pub const CHUNK_US: f64 = 0.108;
 /// Extra, in plain chunks, for a bias or ReLU.
-pub const LIGHT_EPILOGUE: f64 = 4.25;
+pub const LIGHT_EPILOGUE: f64 = 3.88;
 /// The same for special functions.
-pub const HEAVY_EPILOGUE: f64 = 5.89;
+pub const HEAVY_EPILOGUE: f64 = 6.42;
 /// The same for C.
-pub const READING_C: f64 = 5.48;
+pub const READING_C: f64 = 3.77;
 /// The same for an unaligned D.
-pub const STORING_WITHOUT_TMA: f64 = 7.54;
+pub const STORING_WITHOUT_TMA: f64 = 4.84;
 /// What one multiprocessor can store.
-pub const SM_STORE_BYTES_PER_US: f64 = 78_000.0;
+pub const SM_STORE_BYTES_PER_US: f64 = 54_700.0;
 /// Extra cost of lines that do not start on 32 bytes.
-pub const SPLIT_SECTOR_STORE: f64 = 0.727;
+pub const SPLIT_SECTOR_STORE: f64 = 0.665;
 /// Extra cost for each halving of a TMA line under 128 bytes.
-pub const NARROW_STORE: f64 = 0.223;
+pub const NARROW_STORE: f64 = 0.19;
 
 // The families that compute their own addresses.
 
 /// CUDA cores' time over that on paper.
-pub const FFMA_SLOWDOWN: f64 = 1.17;
+pub const FFMA_SLOWDOWN: f64 = 1.04;
 /// The same for f64 tensor cores.
-pub const DMMA_SLOWDOWN: f64 = 1.03;
+pub const DMMA_SLOWDOWN: f64 = 0.852;
 /// The same for `mma.sync` and `wmma`, against wgmma's rate.
-pub const MMA_SLOWDOWN: f64 = 2.11;
+pub const MMA_SLOWDOWN: f64 = 3.97;
 /// Extra for reading shared memory.
-pub const FRAGMENT_LOADS: f64 = 0.0725;
+pub const FRAGMENT_LOADS: f64 = 0.224;
 /// Extra with fewer than two warps to a scheduler.
-pub const FEW_WARPS: f64 = 0.285;
+pub const FEW_WARPS: f64 = 0.0355;
 /// Extra for each operand that is copied an element at a time.
-pub const ELEMENT_COPIES: f64 = 0.0444;
+pub const ELEMENT_COPIES: f64 = 0.0938;
 /// For each step.
-pub const BLOCK_BARRIER_US: f64 = 0.0342;
+pub const BLOCK_BARRIER_US: f64 = 0.119;
 /// Filling the ring for each tile.
-pub const DIRECT_TILE_US: f64 = 1.0;
+pub const DIRECT_TILE_US: f64 = 0.336;
 /// For each 1,024 sums of a tile.
-pub const DIRECT_STORE_US: f64 = 0.0375;
+pub const DIRECT_STORE_US: f64 = 0.266;
 
 // Adding partial sums.
 
 /// Through distributed shared memory, for each tile.
-pub const CLUSTER_SUM_US: f64 = 0.378;
+pub const CLUSTER_SUM_US: f64 = 0.394;
 /// And for its size.
-pub const CLUSTER_SUM_US_PER_KIB: f64 = 0.00934;
+pub const CLUSTER_SUM_US_PER_KIB: f64 = 0.0117;
 /// Through the workspace: the fence and the counter's round trip.
-pub const HAND_IN_US: f64 = 0.644;
+pub const HAND_IN_US: f64 = 0.938;
 /// The last arrival reading each part.
-pub const GATHER_US_PER_PART: f64 = 0.143;
+pub const GATHER_US_PER_PART: f64 = 0.189;
 /// And for its size.
-pub const GATHER_US_PER_KIB: f64 = 0.0159;
+pub const GATHER_US_PER_KIB: f64 = 0.011;
 /// Extra when shares reach over two tiles, and so hand in twice.
-pub const STRADDLING: f64 = 0.964;
+pub const STRADDLING: f64 = 3.66;
 /// The traffic of all parts.
-pub const PARTIALS_US_PER_KIB: f64 = 0.000288;
+pub const PARTIALS_US_PER_KIB: f64 = 0.000222;
 /// The finish kernel's launch.
-pub const FINISH_US: f64 = 2.22;
+pub const FINISH_US: f64 = 2.0;
 /// Its reading of each part.
-pub const FINISH_US_PER_PART: f64 = 0.0563;
+pub const FINISH_US_PER_PART: f64 = 0.1;
 /// The traffic of all parts.
-pub const FINISH_US_PER_KIB: f64 = 0.000505;
+pub const FINISH_US_PER_KIB: f64 = 0.000544;
