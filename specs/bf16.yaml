@@ -15,7 +15,6 @@ kernels:
   - {<<: *any, tile: [128x256x64, 128x192x64], cluster: 2x1}
   - {<<: *any, tile: 128x128x64, cluster: 2x1, schedule: pingpong}
   - {<<: *linear, tile: [128x224x64, 192x192x64], cluster: 2x1}
-  - {<<: *linear, tile: 128x256x64}
   - {<<: *linear, tile: 128x128x64, cluster: 1x2, schedule: pingpong}
 
   # One wave of smaller tiles.

@@ -72,12 +72,6 @@ pub fn join(entry: String, arch: Arch, parts: &[Part]) -> Source {
         text += template(part.template, &part.values).trim_end();
         text.push('\n');
     }
-    if let Ok(patch) = std::env::var("XPATCH") {
-        for pair in std::fs::read_to_string(patch).unwrap().split("\n====\n") {
-            let (from, to) = pair.trim_end().split_once("\n=>\n").unwrap();
-            text = text.replace(from, to);
-        }
-    }
     Source { entry, arch, text }
 }
 

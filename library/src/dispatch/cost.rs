@@ -16,6 +16,9 @@ use crate::{Device, Plan, Split};
 const FITTED_MULTIPROCESSORS: f64 = 132.0;
 const FITTED_CLOCK_MHZ: f64 = 1980.0;
 
+/// Nearly a maximum, with enough slope left to break ties by the smaller limit.
+const SHARP_NORM: f64 = 12.0;
+
 fn norm<const N: usize>(power: f64, times: [f64; N]) -> f64 {
     times.iter().map(|time| time.powf(power)).sum::<f64>().powf(power.recip())
 }
@@ -36,7 +39,8 @@ pub fn predict_us(plan: &Plan, device: &Device) -> f64 {
     let model = Model::new(plan, device);
     let repacked: f64 = plan.fit.repackings.iter().flatten().map(|repacking| repacking.source.bytes()).sum();
     let repack_us = when(repacked > 0.0, REPACK_US + 2.0 * repacked * REPACK_SLOWDOWN / model.memory_bytes_per_us);
-    let limits = [model.busiest_us() + model.zero_fill_us(), model.power_us(), model.l2_us(), model.memory_us()];
+    let compute_us = norm(SHARP_NORM, [model.busiest_us() + model.zero_fill_us(), model.power_us()]);
+    let limits = [compute_us, model.l2_us(), model.memory_us()];
     model.start_and_end_us() + norm(LIMITS_NORM, limits) + model.reduction_us() + repack_us
 }
 
@@ -192,16 +196,26 @@ impl<'a> Model<'a> {
         TILE_US + CHUNK_US * thousands / f64::from(self.instance.warps.m) * effort
     }
 
+    /// The size of a block's sums.
+    fn tile_kib(&self) -> f64 {
+        self.tile[0] * self.tile[1] * self.element_bytes.max(4.0) / 1024.0
+    }
+
+    /// From a tile's last MMA until the next tile can start.
+    fn tile_end_us(&self) -> f64 {
+        self.epilogue_us() + when(self.cluster[2] > 1.0, CLUSTER_SUM_US + CLUSTER_SUM_US_PER_KIB * self.tile_kib())
+    }
+
+    /// The busiest multiprocessor, up to its last MMA.
     fn busiest_us(&self) -> f64 {
         let ring_us = LOAD_LATENCY_US / f64::from(self.instance.stages);
         let mainloop_us = self.steps * norm(STEP_NORM, [self.multiply_us(), self.load_us(), ring_us]);
-        let (items, epilogue_us) = (self.items, self.epilogue_us());
+        let (items, tile_end_us) = (self.items, self.tile_end_us());
         let total_us = if self.instance.schedule == Schedule::Pingpong {
-            // Epilogues hide behind the other consumer's mainloop, unless they are longer. The last never does.
-            let one_consumer_us = (items - 1.0) * (epilogue_us + mainloop_us / items) / 2.0;
-            norm(STEP_NORM, [mainloop_us, one_consumer_us]) + epilogue_us
+            // Epilogues hide behind the other consumer's mainloop, unless they are longer.
+            norm(STEP_NORM, [mainloop_us, (items - 1.0) * (tile_end_us + mainloop_us / items) / 2.0])
         } else {
-            mainloop_us + items * epilogue_us
+            mainloop_us + (items - 1.0) * tile_end_us
         };
         norm(STEP_NORM, [total_us, self.crowd * items * self.store_us()])
     }
@@ -236,10 +250,11 @@ impl<'a> Model<'a> {
 
     fn memory_us(&self) -> f64 {
         let Problem { a, b, c, d, k, .. } = *self.problem;
-        let read = |operand: Operand, readers: u32| operand.bytes() * (1.0 + MANY_READERS * f64::from(readers.min(8)).log2());
+        let read =
+            |operand: Operand, readers: u32| operand.bytes() * (1.0 + MANY_READERS * f64::from(readers.min(8)).log2());
         let run_bytes = self.tile[2] * self.cluster[2] * self.element_bytes;
-        let reads =
-            when(k > 0, read(a, self.tiling.tiles_n) + read(b, self.tiling.tiles_m)) * (1.0 + SHORT_RUNS * 128.0 / run_bytes + IDLE_READERS * self.idle);
+        let reads = when(k > 0, read(a, self.tiling.tiles_n) + read(b, self.tiling.tiles_m))
+            * (1.0 + SHORT_RUNS * 128.0 / run_bytes + IDLE_READERS * self.idle);
         let bytes = reads + d.bytes() * WRITE_COST * self.store_cost() + c.map_or(0.0, Operand::bytes);
         let alone_us = bytes / (self.memory_bytes_per_us * MEMORY_EFFICIENCY);
         alone_us + L2_INTERFERENCE * self.l2_us().min(alone_us)
@@ -250,25 +265,22 @@ impl<'a> Model<'a> {
         let fills_sm = self.plan.kernel.resources.resident_blocks == 1 || self.crowd > 1.0;
         let launch_us = LAUNCH_US + when(fills_sm, LATE_SETUP_US) + when(self.crowd > 1.0, CROWDED_US);
         let cluster_us = when(self.instance.cluster.volume() > 1, CLUSTER_US);
-        launch_us + cluster_us + FIRST_LOAD * self.load_us() + LAST_STORE * self.store_us()
+        launch_us + cluster_us + FIRST_LOAD * self.load_us() + self.tile_end_us() + LAST_STORE * self.store_us()
     }
 
     fn reduction_us(&self) -> f64 {
         let Tiling { shares, shared_tiles, split, .. } = self.tiling;
-        let tile_kib = self.tile[0] * self.tile[1] * self.element_bytes.max(4.0) / 1024.0;
-        let in_cluster_us =
-            when(self.cluster[2] > 1.0, self.items * (CLUSTER_SUM_US + CLUSTER_SUM_US_PER_KIB * tile_kib));
+        let tile_kib = self.tile_kib();
         let parts = f64::from(shares) / f64::from(shared_tiles.max(1));
         let all_kib = f64::from(shares) * self.cluster[0] * self.cluster[1] * tile_kib;
-        in_cluster_us
-            + match split {
-                Split::None => 0.0,
-                Split::Parallel(_) => FINISH_US + FINISH_US_PER_PART * parts + FINISH_US_PER_KIB * all_kib,
-                Split::Serial(_) | Split::Stream => {
-                    let tile_us = HAND_IN_US + parts * (GATHER_US_PER_PART + GATHER_US_PER_KIB * tile_kib);
-                    let straddles = !shares.is_multiple_of(shared_tiles);
-                    tile_us * (1.0 + when(straddles, STRADDLING)) + PARTIALS_US_PER_KIB * all_kib
-                }
+        match split {
+            Split::None => 0.0,
+            Split::Parallel(_) => FINISH_US + FINISH_US_PER_PART * parts + FINISH_US_PER_KIB * all_kib,
+            Split::Serial(_) | Split::Stream => {
+                let tile_us = HAND_IN_US + parts * (GATHER_US_PER_PART + GATHER_US_PER_KIB * tile_kib);
+                let straddles = !shares.is_multiple_of(shared_tiles);
+                tile_us * (1.0 + when(straddles, STRADDLING)) + PARTIALS_US_PER_KIB * all_kib
             }
+        }
     }
 }

@@ -8,139 +8,139 @@
 // Starting and ending.
 
 /// From the end of one dependent launch to the end of the next, with next to no work.
-pub const LAUNCH_US: f64 = 1.22;
+pub const LAUNCH_US: f64 = 1.13;
 /// More when the next launch cannot set up beside this one.
-pub const LATE_SETUP_US: f64 = 0.261;
+pub const LATE_SETUP_US: f64 = 0.281;
 /// More when blocks share a multiprocessor.
-pub const CROWDED_US: f64 = 0.215;
+pub const CROWDED_US: f64 = 0.132;
 /// More for a cluster.
-pub const CLUSTER_US: f64 = 0.0277;
+pub const CLUSTER_US: f64 = 0.028;
 /// The share of one step's loads that nothing hides.
-pub const FIRST_LOAD: f64 = 0.241;
+pub const FIRST_LOAD: f64 = 0.51;
 /// The share of one tile's stores that nothing hides.
-pub const LAST_STORE: f64 = 0.601;
+pub const LAST_STORE: f64 = 0.632;
 
 // How limits overlap: 1 would add them, and infinity would take the largest.
 
 /// Among the limits of the whole GPU.
-pub const LIMITS_NORM: f64 = 2.6;
+pub const LIMITS_NORM: f64 = 2.13;
 /// Among those of one multiprocessor.
-pub const STEP_NORM: f64 = 3.68;
+pub const STEP_NORM: f64 = 3.34;
 
 // Loads.
 
 /// What one multiprocessor can ask for.
-pub const SM_LOAD_BYTES_PER_US: f64 = 293_000.0;
+pub const SM_LOAD_BYTES_PER_US: f64 = 265_000.0;
 /// What all can, with requests for the same line merged.
-pub const L2_BYTES_PER_US: f64 = 23_500_000.0;
+pub const L2_BYTES_PER_US: f64 = 20_800_000.0;
 /// One turn of a stage, which the ring's depth divides.
-pub const LOAD_LATENCY_US: f64 = 0.841;
+pub const LOAD_LATENCY_US: f64 = 0.802;
 /// Extra cost of lines that do not start on 128 bytes.
-pub const SPLIT_LINE_LOAD: f64 = 0.881;
+pub const SPLIT_LINE_LOAD: f64 = 0.483;
 /// Further cost if they do not start on 32.
-pub const SPLIT_SECTOR_LOAD: f64 = 1.68;
+pub const SPLIT_SECTOR_LOAD: f64 = 1.12;
 /// Extra cost of TMA lines under 128 bytes.
-pub const NARROW_LOAD: f64 = 1.81;
+pub const NARROW_LOAD: f64 = 0.986;
 /// For each 128 bytes past the end of k.
-pub const ZERO_FILL_US: f64 = 0.0000249;
+pub const ZERO_FILL_US: f64 = 0.0000221;
 
 // Memory.
 
 /// Of the bandwidth on paper, before the costs below.
-pub const MEMORY_EFFICIENCY: f64 = 1.03;
+pub const MEMORY_EFFICIENCY: f64 = 1.07;
 /// A written byte against a read one.
-pub const WRITE_COST: f64 = 0.946;
+pub const WRITE_COST: f64 = 0.992;
 /// Extra cost of reading only 128 bytes of a line in a step.
-pub const SHORT_RUNS: f64 = 0.0336;
+pub const SHORT_RUNS: f64 = 0.0144;
 /// Extra cost for each doubling, up to 8, of the workers that read the same bytes.
-pub const MANY_READERS: f64 = 0.173;
+pub const MANY_READERS: f64 = 0.155;
 /// Extra cost for the share of multiprocessors that ask for nothing.
-pub const IDLE_READERS: f64 = 0.197;
+pub const IDLE_READERS: f64 = 0.164;
 /// How much of the L2's time comes out of memory's.
-pub const L2_INTERFERENCE: f64 = 0.0334;
+pub const L2_INTERFERENCE: f64 = 0.0488;
 /// The repack kernel's launch and ramp.
-pub const REPACK_US: f64 = 1.18;
+pub const REPACK_US: f64 = 1.13;
 /// Its time over that of its bytes at the bandwidth on paper.
-pub const REPACK_SLOWDOWN: f64 = 0.845;
+pub const REPACK_SLOWDOWN: f64 = 0.726;
 
 // wgmma.
 
 /// The clock, before the power limit.
-pub const WGMMA_CLOCKS_PER_US: f64 = 1_780.0;
+pub const WGMMA_CLOCKS_PER_US: f64 = 1_830.0;
 /// Between instructions that add to the same sums.
-pub const WGMMA_LATENCY_CLOCKS: f64 = 20.9;
+pub const WGMMA_LATENCY_CLOCKS: f64 = 17.1;
 /// Of promoting fp8 sums.
-pub const PROMOTION_SLOWDOWN: f64 = 1.04;
+pub const PROMOTION_SLOWDOWN: f64 = 1.15;
 /// Of passing A through registers.
-pub const GATHERING_SLOWDOWN: f64 = 1.07;
+pub const GATHERING_SLOWDOWN: f64 = 1.19;
 /// The power limit in 16-bit flops, if no operand had to move.
-pub const PEAK_FLOPS_PER_US: f64 = 5_070_000_000.0;
+pub const PEAK_FLOPS_PER_US: f64 = 1_000_000_000.0;
 /// Extra power for reading shared memory.
-pub const SMEM_POWER: f64 = 2.64;
+pub const SMEM_POWER: f64 = 0.0632;
 /// Extra power for reading the L2.
-pub const L2_POWER: f64 = 0.0152;
+pub const L2_POWER: f64 = 0.0141;
 
 // The staged epilogue.
 
 /// Draining the MMAs and finding the next tile.
-pub const TILE_US: f64 = 0.0773;
+pub const TILE_US: f64 = 0.137;
 /// For each 1,024 plain sums of a warp.
-pub const CHUNK_US: f64 = 0.108;
+pub const CHUNK_US: f64 = 0.122;
 /// Extra, in plain chunks, for a bias or ReLU.
-pub const LIGHT_EPILOGUE: f64 = 3.88;
+pub const LIGHT_EPILOGUE: f64 = 5.02;
 /// The same for special functions.
-pub const HEAVY_EPILOGUE: f64 = 6.42;
+pub const HEAVY_EPILOGUE: f64 = 7.53;
 /// The same for C.
-pub const READING_C: f64 = 3.77;
+pub const READING_C: f64 = 2.67;
 /// The same for an unaligned D.
-pub const STORING_WITHOUT_TMA: f64 = 4.84;
+pub const STORING_WITHOUT_TMA: f64 = 6.98;
 /// What one multiprocessor can store.
-pub const SM_STORE_BYTES_PER_US: f64 = 54_700.0;
+pub const SM_STORE_BYTES_PER_US: f64 = 79_600.0;
 /// Extra cost of lines that do not start on 32 bytes.
-pub const SPLIT_SECTOR_STORE: f64 = 0.665;
+pub const SPLIT_SECTOR_STORE: f64 = 0.664;
 /// Extra cost for each halving of a TMA line under 128 bytes.
-pub const NARROW_STORE: f64 = 0.19;
+pub const NARROW_STORE: f64 = 0.2;
 
 // The families that compute their own addresses.
 
 /// CUDA cores' time over that on paper.
-pub const FFMA_SLOWDOWN: f64 = 1.04;
+pub const FFMA_SLOWDOWN: f64 = 1.14;
 /// The same for f64 tensor cores.
-pub const DMMA_SLOWDOWN: f64 = 0.852;
+pub const DMMA_SLOWDOWN: f64 = 0.928;
 /// The same for `mma.sync` and `wmma`, against wgmma's rate.
-pub const MMA_SLOWDOWN: f64 = 3.97;
+pub const MMA_SLOWDOWN: f64 = 3.4;
 /// Extra for reading shared memory.
-pub const FRAGMENT_LOADS: f64 = 0.224;
+pub const FRAGMENT_LOADS: f64 = 0.149;
 /// Extra with fewer than two warps to a scheduler.
-pub const FEW_WARPS: f64 = 0.0355;
+pub const FEW_WARPS: f64 = 0.0961;
 /// Extra for each operand that is copied an element at a time.
-pub const ELEMENT_COPIES: f64 = 0.0938;
+pub const ELEMENT_COPIES: f64 = 0.0771;
 /// For each step.
-pub const BLOCK_BARRIER_US: f64 = 0.119;
+pub const BLOCK_BARRIER_US: f64 = 0.0391;
 /// Filling the ring for each tile.
-pub const DIRECT_TILE_US: f64 = 0.336;
+pub const DIRECT_TILE_US: f64 = 0.508;
 /// For each 1,024 sums of a tile.
-pub const DIRECT_STORE_US: f64 = 0.266;
+pub const DIRECT_STORE_US: f64 = 0.425;
 
 // Adding partial sums.
 
 /// Through distributed shared memory, for each tile.
-pub const CLUSTER_SUM_US: f64 = 0.394;
+pub const CLUSTER_SUM_US: f64 = 0.442;
 /// And for its size.
-pub const CLUSTER_SUM_US_PER_KIB: f64 = 0.0117;
+pub const CLUSTER_SUM_US_PER_KIB: f64 = 0.0116;
 /// Through the workspace: the fence and the counter's round trip.
-pub const HAND_IN_US: f64 = 0.938;
+pub const HAND_IN_US: f64 = 0.626;
 /// The last arrival reading each part.
-pub const GATHER_US_PER_PART: f64 = 0.189;
+pub const GATHER_US_PER_PART: f64 = 0.17;
 /// And for its size.
-pub const GATHER_US_PER_KIB: f64 = 0.011;
+pub const GATHER_US_PER_KIB: f64 = 0.0175;
 /// Extra when shares reach over two tiles, and so hand in twice.
-pub const STRADDLING: f64 = 3.66;
+pub const STRADDLING: f64 = 1.67;
 /// The traffic of all parts.
-pub const PARTIALS_US_PER_KIB: f64 = 0.000222;
+pub const PARTIALS_US_PER_KIB: f64 = 0.000243;
 /// The finish kernel's launch.
-pub const FINISH_US: f64 = 2.0;
+pub const FINISH_US: f64 = 2.07;
 /// Its reading of each part.
-pub const FINISH_US_PER_PART: f64 = 0.1;
+pub const FINISH_US_PER_PART: f64 = 0.0897;
 /// The traffic of all parts.
-pub const FINISH_US_PER_KIB: f64 = 0.000544;
+pub const FINISH_US_PER_KIB: f64 = 0.000514;
