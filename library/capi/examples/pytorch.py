@@ -180,7 +180,7 @@ def check(falchion: Falchion, arithmetic: Arithmetic, form: str) -> bool:
 
     rounding = torch.finfo(d.dtype).eps if d.dtype.is_floating_point else 0
     error = (d.double() - expected).abs()
-    wrong = d.numel() - int((error <= arithmetic.sum_error * magnitude + rounding * expected.abs()).sum())
+    wrong: int = d.numel() - int((error <= arithmetic.sum_error * magnitude + rounding * expected.abs()).sum())
     verdict = f"{wrong} of {d.numel()} WRONG" if wrong else "ok"
     relative = float(error.norm() / expected.norm())
     print(f"{arithmetic.name:8} {form}: {verdict}, relative error {relative:.1e}, {kernel}", flush=True)
