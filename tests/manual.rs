@@ -7,3 +7,7 @@ struct Library;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/launch.md")]
 struct Launch;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -48,11 +48,11 @@ again:
 
 pub fn tests() -> Vec<Test> {
     vec![
-        Test::new("profiler::case_14_a_spoilt_element_fails_the_run", spoilt_element),
-        Test::new("profiler::case_15_f16_runs_beside_cublaslt", beside_the_vendor),
-        Test::new("profiler::case_16_a_fault_or_hang_costs_one_row", fault_and_hang),
+        Test::new("profiler::a_spoilt_element_fails_the_run", spoilt_element),
+        Test::new("profiler::f16_runs_beside_cublaslt", beside_the_vendor),
+        Test::new("profiler::a_fault_or_hang_costs_one_row", fault_and_hang),
         Test::new("profiler::a_suite_runs_and_tunes", suite_and_tune),
-        Test::new("profiler::case_16_rows_outlast_ctrl_c", interrupt_and_resume),
+        Test::new("profiler::rows_outlast_ctrl_c", interrupt_and_resume),
     ]
 }
 

@@ -1,7 +1,6 @@
 //! What a piece of work did, and where each number came from.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -96,11 +95,14 @@ pub enum Source {
     PerfScaled,
 }
 
+/// For falchion's own crates: displays an enum's variants as serde spells them.
+#[doc(hidden)]
+#[macro_export]
 macro_rules! display_as_serialized {
     ($($name:ty),*) => {$(
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.serialize(f)
+        impl ::std::fmt::Display for $name {
+            fn fmt(&self, f: &mut ::std::fmt::Formatter<'_>) -> ::std::fmt::Result {
+                ::serde::Serialize::serialize(self, f)
             }
         }
     )*};

@@ -79,17 +79,7 @@ impl Disposition {
     }
 }
 
-/// Displays an enum's variants as serde spells them.
-macro_rules! display_as_serialized {
-    ($($name:ty),*) => {$(
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.serialize(f)
-            }
-        }
-    )*};
-}
-display_as_serialized!(Provider, Status, Disposition);
+falchion_roofline::display_as_serialized!(Provider, Status, Disposition);
 
 /// Each reference's own verdict.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,21 +5,17 @@ use falchion_generator::Spec;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::{Project, assert_mentions, generated, names, parse, ptx, refusal, seeded};
+use super::{Project, assert_mentions, names, parse, ptx, refusal, seeded};
 
 const ADA_SMEM_BYTES: u64 = 99 << 10;
 
-/// A spec with each of `entries` on a line of its own, from line 4 on.
 fn spec(entries: &[&str]) -> String {
-    let head = "anchors:\n  usual: &usual {operation: gemm, arch: sm_80, layouts: {a: row, b: column}}\nkernels:\n";
-    entries.iter().fold(head.to_owned(), |text, keys| format!("{text}  - {{<<: *usual, {keys}}}\n"))
+    super::entries("arch: sm_80", entries)
 }
 
 /// The named parts of the one kernel that `keys` describe.
 fn rendered(keys: &str, parts: &[&str]) -> String {
-    let (_, text) = generated(&spec(&[keys]));
-    let wanted = text.split("\n// ---- ").filter(|part| parts.iter().any(|name| part.starts_with(name)));
-    wanted.map(|part| format!("// ---- {part}\n")).collect()
+    super::rendered(&spec(&[keys]), parts)
 }
 
 #[test]

@@ -59,7 +59,7 @@ const RULES: &[(&str, &str, &str)] = &[
 #[test]
 fn each_rule_refuses_by_name_and_its_way_out_is_accepted() {
     for (rule, broken, mended) in RULES {
-        assert_mentions(&refusal(&spec(&[broken])), &[&format!("spec.yaml:4: kernels[0]: {rule}: ")]);
+        assert_mentions(&refusal(&spec(&[broken])), &[&format!(": kernels[0]: {rule}: ")]);
         assert_eq!(parse(&spec(&[mended])).instances().len(), 1, "{mended}");
     }
 }

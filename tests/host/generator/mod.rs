@@ -4,6 +4,7 @@ mod cache;
 mod command;
 mod expression;
 mod families;
+mod hopper;
 mod mistakes;
 mod own_spec;
 mod spec;
@@ -35,6 +36,13 @@ fn entry(keys: &[&str]) -> String {
     keys.iter().fold(head.to_owned(), |text, key| format!("{text}    {key}\n"))
 }
 
+/// A spec with each of `entries` on a line of its own, from line 4 on. They override the `usual` keys.
+fn entries(usual: &str, entries: &[&str]) -> String {
+    let head =
+        format!("anchors:\n  usual: &usual {{operation: gemm, layouts: {{a: row, b: column}}, {usual}}}\nkernels:\n");
+    entries.iter().fold(head, |text, keys| format!("{text}  - {{<<: *usual, {keys}}}\n"))
+}
+
 fn parse(text: &str) -> Spec {
     Spec::parse("spec.yaml", text).unwrap()
 }
@@ -57,6 +65,13 @@ fn generated(spec: &str) -> (serde_json::Value, String) {
     let kernel = project.manifest("out")["kernels"][0].take();
     let source = fs::read_to_string(project.path("out").join(kernel["source"].as_str().unwrap())).unwrap();
     (kernel, source)
+}
+
+/// The parts of a spec's first kernel whose templates start with one of `parts`.
+fn rendered(spec: &str, parts: &[&str]) -> String {
+    let (_, source) = generated(spec);
+    let wanted = source.split("\n// ---- ").filter(|part| parts.iter().any(|name| part.starts_with(name)));
+    wanted.map(|part| format!("// ---- {part}\n")).collect()
 }
 
 /// The PTX of a spec's first kernel, through the shared cache.

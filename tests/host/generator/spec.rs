@@ -113,7 +113,8 @@ fn instances_survive_the_way_back_to_yaml() {
 
 #[test]
 fn the_manuals_examples_are_accepted() {
-    let examples = include_str!("../../../docs/specs.md").split("```yaml").skip(1);
+    let manual = concat!(include_str!("../../../README.md"), include_str!("../../../docs/specs.md"));
+    let examples = manual.split("```yaml").skip(1);
     let counts: Vec<_> = examples.map(|rest| parse(rest.split("```").next().unwrap()).instances().len()).collect();
     assert!(counts.len() >= 4 && counts[0] == 4 && !counts.contains(&0), "{counts:?}");
 }

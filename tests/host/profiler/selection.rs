@@ -125,7 +125,6 @@ fn a_kernel_that_cannot_take_a_problem_gets_a_row_on_request() {
     assert!(row["Note"].contains("--batch_count"), "{row:?}");
 }
 
-/// Failure case 15.
 #[test]
 fn an_empty_selection_names_the_filter_and_the_feature() {
     let flags = "--operation=Gemm --A=f16:row --B=f16:column --C=f16:row --accum=f32 --m=512 --n=512 --k=512";

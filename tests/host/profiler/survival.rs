@@ -22,7 +22,7 @@ fn launched(desk: &Desk) -> Vec<String> {
     launches.filter_map(|entry| entry["entrant"]["Kernel"]["name"].as_str().map(String::from)).collect()
 }
 
-/// Failure case 14, with the host provider's result spoilt.
+/// The host provider's result is spoilt on purpose.
 #[test]
 fn one_spoilt_element_fails_the_run_and_is_located() {
     let flags =
@@ -44,7 +44,6 @@ fn a_wrong_kernel_keeps_each_verdict_and_its_time_but_no_speedup() {
     assert_eq!(cells, ["incorrect", "incorrect", "passed", "0.5", ""]);
 }
 
-/// Failure case 16.
 #[test]
 fn a_kernel_that_faults_costs_one_row() {
     let names = first_kernels(10);
@@ -102,7 +101,6 @@ fn stuck(desk: &Desk, flags: &str, name: &str) -> (Child, u64) {
     (child, desk.steps().last().unwrap()["process"].as_u64().unwrap())
 }
 
-/// The end of failure case 16.
 #[test]
 #[cfg(unix)]
 fn finished_rows_outlast_a_signal_and_resume_does_the_rest() {
