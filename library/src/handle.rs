@@ -42,7 +42,8 @@ impl Handle {
     /// A handle that chooses among this build's kernels.
     ///
     /// # Errors
-    /// [`Error::Driver`], or [`Error::NoGpu`] if the driver is older than CUDA 12.
+    /// [`Error::Driver`](crate::Error::Driver), or [`Error::NoGpu`](crate::Error::NoGpu) if the driver is older than
+    /// CUDA 12.
     pub fn new(stream: &Arc<CudaStream>) -> Result<Self> {
         let context = stream.context();
         driver::check_version()?;
@@ -92,8 +93,8 @@ impl Handle {
     /// Enqueues `operation`.
     ///
     /// # Errors
-    /// As [`Dispatcher::plan`], and [`Error::Driver`]. A kernel's own failure shows when the stream is
-    /// next synchronised.
+    /// As [`Dispatcher::plan`], and [`Error::Driver`](crate::Error::Driver). A kernel's own failure shows
+    /// when the stream is next synchronised.
     pub fn run(&self, operation: &impl Operation) -> Result<()> {
         self.enqueue(operation, None)
     }

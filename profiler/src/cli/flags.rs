@@ -211,10 +211,10 @@ pub struct TimingFlags {
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Reports")]
 pub struct ReportFlags {
-    /// Write PATH.<kind>.csv
+    /// Write PATH.KIND.csv
     #[arg(long, value_name = "PATH")]
     pub output: Option<PathBuf>,
-    /// Write PATH.<kind>.junit.xml
+    /// Write PATH.KIND.junit.xml
     #[arg(long, value_name = "PATH")]
     pub junit_output: Option<PathBuf>,
     /// Write every result, with the devices and the command line
@@ -261,10 +261,10 @@ pub struct JobFlags {
     /// Print a suite of N random shapes, drawn by --seed
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     pub random_shapes: Option<u32>,
-    /// The file that --mode=tune adds to [default: <output>.tuning, or falchion.tuning]
+    /// The file that --mode=tune adds to [default: OUTPUT.tuning, or falchion.tuning]
     #[arg(long, value_name = "FILE")]
     pub tuning_file: Option<PathBuf>,
-    /// The spec of only the winners that it writes [default: <output>.winners.yaml]
+    /// The spec of only the winners that it writes [default: OUTPUT.winners.yaml]
     #[arg(long, value_name = "FILE")]
     pub winners_spec: Option<PathBuf>,
     /// Run every Nth problem, from problem I; 0/N is N/N
