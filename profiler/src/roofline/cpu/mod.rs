@@ -15,7 +15,7 @@ use super::{Arithmetic, ComputeCeiling, Machine, Sample, WorkingSetSweep};
 
 /// Far longer than it takes threads to wake, and short enough for some trials to go undisturbed.
 const TRIAL: Duration = Duration::from_millis(2);
-const COMPUTE_TRIALS: usize = 24;
+const COMPUTE_TRIALS: usize = 32;
 const READ_TRIALS: usize = 4;
 /// What one thread reads, at least.
 const SMALLEST_BYTES: u64 = 8 << 10;
@@ -109,6 +109,8 @@ fn add_bandwidth(sweep: WorkingSetSweep, caches: &[Cache], machine: &mut Machine
 /// For each of `jobs`, the work a nanosecond of its best trial. Jobs take turns, and in a trial every
 /// thread repeats `work(thread, job)`, which returns how much it did.
 fn best_rates(threads: usize, jobs: usize, trials: usize, work: &(dyn Fn(usize, usize) -> u64 + Sync)) -> Vec<f64> {
+    // A strict alternation can fall in step with the scheduler of a busy machine, and starve one job.
+    let job_of = |turn: usize| turn.count_ones() as usize % jobs;
     let barrier = &Barrier::new(threads);
     let trial = |thread, job| {
         barrier.wait();
@@ -118,9 +120,17 @@ fn best_rates(threads: usize, jobs: usize, trials: usize, work: &(dyn Fn(usize, 
         }
         (start, Instant::now(), done)
     };
+    // Threads that wake each other end up on one core, and trials are too short for the scheduler to part them.
+    // With cores to spare, it knows better which of them are free.
+    let cores = core_affinity::get_core_ids().filter(|cores| cores.len() == threads);
+    let log = &|thread: usize| {
+        if let Some(cores) = &cores {
+            core_affinity::set_for_current(cores[thread]);
+        }
+        (0..jobs * trials).map(|turn| trial(thread, job_of(turn))).collect()
+    };
     let logs: Vec<Vec<_>> = thread::scope(|scope| {
-        let log = |thread| scope.spawn(move || (0..jobs * trials).map(|turn| trial(thread, turn % jobs)).collect());
-        let running: Vec<_> = (0..threads).map(log).collect();
+        let running: Vec<_> = (0..threads).map(|thread| scope.spawn(move || log(thread))).collect();
         running.into_iter().map(|log| log.join().unwrap_or_else(|panic| panic::resume_unwind(panic))).collect()
     });
     // From the first start to the last end, so that threads which take turns on one core count once.
@@ -128,5 +138,5 @@ fn best_rates(threads: usize, jobs: usize, trials: usize, work: &(dyn Fn(usize, 
         let all = logs.iter().map(|log| log[turn]).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1), a.2 + b.2));
         all.map_or(0.0, |(start, end, done)| done as f64 / (end - start).as_nanos() as f64)
     };
-    (0..jobs).map(|job| (job..jobs * trials).step_by(jobs).map(rate).fold(0.0, f64::max)).collect()
+    (0..jobs).map(|job| (0..jobs * trials).filter(|&turn| job_of(turn) == job).map(rate).fold(0.0, f64::max)).collect()
 }
