@@ -96,8 +96,8 @@ impl Dispatcher {
         self.choose(&problem, choice)
     }
 
-    /// Every kernel, or the pinned one, with its plans or its refusal. The cost model's best
-    /// comes first; tuning plays no part.
+    /// Every kernel, or the pinned one, with its plans or its refusal. The cost model's best comes first, and
+    /// kernels for an older architecture follow this GPU's own. Tuning plays no part.
     ///
     /// # Errors
     /// [`Error::InvalidArgument`].
@@ -127,7 +127,12 @@ impl Dispatcher {
         let kernels = if choice.kernel.is_some() { choice.kernel.as_slice() } else { &self.kernels };
         let candidates = kernels.iter().map(|&kernel| Candidate { kernel, plans: self.plans(kernel, problem, choice) });
         let mut candidates: Vec<_> = candidates.collect();
-        candidates.sort_by(|left, right| left.best_us().total_cmp(&right.best_us()));
+        // Code that the driver must first compile from PTX stalls its first call for a second, so it is a last resort.
+        let tier = |candidate: &Candidate| {
+            let built_for = candidate.kernel.instance().arch.compute_capability();
+            (candidate.plans.is_err(), built_for / 10 != self.device.compute_capability / 10)
+        };
+        candidates.sort_by(|left, right| tier(left).cmp(&tier(right)).then(left.best_us().total_cmp(&right.best_us())));
         Ok(candidates)
     }
 

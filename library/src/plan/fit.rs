@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use falchion_core::{Accumulation, Arch, Instance, Layout, Layouts, Types};
+use falchion_core::{Accumulation, Arch, Family, Instance, Layout, Layouts, Types};
 
 use super::repack::Repacking;
 use crate::problem::{Operand, Problem};
@@ -56,6 +56,15 @@ pub fn check_arithmetic(instance: &Instance, problem: &Problem) -> Result<(), Re
     Ok(())
 }
 
+/// Whether `kernel` can read `operand` where it lies. A `cp.async` that is cut short reads no further
+/// than asked, but compute-sanitizer stops the kernel if the whole would pass the buffer's end. So lines
+/// that end inside a copy are repacked too.
+fn is_readable(kernel: &Kernel, operand: Operand) -> bool {
+    let unit = kernel.resources.operand_alignment_bytes;
+    let ends_cleanly = kernel.instance().family == Family::Wgmma || operand.line_bytes().is_multiple_of(unit.into());
+    operand.alignment() >= unit && ends_cleanly
+}
+
 /// A problem as one kernel sees it.
 #[derive(Clone, Debug)]
 pub struct Fit {
@@ -105,7 +114,7 @@ impl Fit {
                 return Err(misfit(name));
             }
             operand.shape = direct.unwrap_or(operand.shape);
-            if !is_read || direct.is_some() && operand.alignment() >= kernel.resources.operand_alignment_bytes {
+            if !is_read || direct.is_some() && is_readable(kernel, *operand) {
                 return Ok(None);
             }
             let repacking = Repacking::new(*operand, layout)?;
