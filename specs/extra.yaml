@@ -22,9 +22,9 @@ kernels:
   - {<<: *linear, tile: 256x160x64, cluster: 1x2}
   - {<<: *linear, tile: 128x176x64, cluster: 2x1, schedule: pingpong}
   - {<<: *linear, tile: 128x144x64}
-  - {<<: *linear, tile: 128x128x64, cluster: 2x1}
   - {<<: *linear, layouts: {a: row, b: column, d: column}, tile: 128x168x64, cluster: 1x2}
   - {<<: *linear, tile: 128x80x64, cluster: 1x4}
+  - {<<: *any, types: {a: f32}, tile: 128x256x8, warps: 2x4, stages: 4}
   - {<<: *others, tile: [128x224x64, 192x192x64, 64x96x64], cluster: 2x1}
 
   # Short k, and small or skinny problems.

@@ -18,7 +18,9 @@ kernels:
   - {<<: *linear, tile: 128x128x64, cluster: 1x2, schedule: pingpong}
 
   # One wave of smaller tiles.
-  - {<<: *any, tile: [128x128x64, 128x64x64], cluster: 1x2}
+  - {<<: *any, tile: 128x128x64, cluster: 2x1}
+  - {<<: *any, tile: 128x64x64, cluster: 1x2}
+  - {<<: *linear, tile: 128x128x64, cluster: 1x2}
   - {<<: *any, tile: 64x128x64}
   - {<<: *linear, tile: 128x64x64, cluster: 1x4}
   - {<<: *linear, tile: [64x96x64, 64x64x128], cluster: 2x1}

@@ -6,6 +6,7 @@ mod missing;
 
 use missing::Obstacle;
 
+use crate::device::runs_cubin;
 use crate::plan::{Fit, Plan, Tiling};
 use crate::problem::Problem;
 use crate::{Choice, Device, Error, Kernel, Operation, Raster, Result, Split, Tuning};
@@ -129,8 +130,7 @@ impl Dispatcher {
         let mut candidates: Vec<_> = candidates.collect();
         // Code that the driver must first compile from PTX stalls its first call for a second, so it is a last resort.
         let tier = |candidate: &Candidate| {
-            let built_for = candidate.kernel.instance().arch.compute_capability();
-            (candidate.plans.is_err(), built_for / 10 != self.device.compute_capability / 10)
+            (candidate.plans.is_err(), !runs_cubin(candidate.kernel.instance().arch, self.device.compute_capability))
         };
         candidates.sort_by(|left, right| tier(left).cmp(&tier(right)).then(left.best_us().total_cmp(&right.best_us())));
         Ok(candidates)
