@@ -80,7 +80,7 @@ impl Bench<'_> {
             Activity::Fma(dtype) => without_tensor_cores(dtype),
             Activity::Mma(input) => on_tensor_cores(input),
             Activity::ReadShared => return self.add_near(probe, &[1], Level::Shared, machine),
-            Activity::ReadCached => return self.add_near(probe, &[1, 2, 4, 8, 16, 32, 64], Level::L1, machine),
+            Activity::ReadCached => return self.add_near(probe, &[1, 2, 4, 8], Level::L1, machine),
             Activity::ReadUncached => return self.add_far(probe, machine),
         };
         let blocks = self.gpu.info().multiprocessors;
@@ -99,7 +99,8 @@ impl Bench<'_> {
         Ok(())
     }
 
-    /// Memory inside a multiprocessor: every block walks the same few chunks.
+    /// Memory inside a multiprocessor: every block walks the same few chunks. Larger sets would not show
+    /// the L1's end, since its blocks fetch for each other.
     fn add_near(&self, probe: &Probe, chunk_counts: &[u32], level: Level, machine: &mut Machine) -> Result<()> {
         let chunk_bytes = u64::from(probe.work_per_round);
         let data = self.zeros(chunk_bytes * u64::from(chunk_counts[chunk_counts.len() - 1]))?;

@@ -6,7 +6,7 @@ use falchion_generator::__private::ceiling::{self, Arch};
 use falchion_generator::__private::compile_cuda;
 use falchion_profiler::roofline::cpu::caches::{self, Cache};
 use falchion_profiler::roofline::cpu::simd::{Block, Simd};
-use falchion_profiler::roofline::{Arithmetic, Level, Limit, Machine, Point, cpu};
+use falchion_profiler::roofline::{Arithmetic, Level, Limit, Machine, Point, Processor, cpu};
 use serde_json::{Value, json};
 
 #[test]
@@ -100,4 +100,8 @@ fn the_roof_is_the_ceiling_that_takes_longest() {
     assert_eq!(bound("f32_or_f64", [1e11, 0.0, 0.0], 1.0), Some((Limit::Compute(Arithmetic::F32OrF64), 1.0)));
     assert_eq!(bound("f64", [1e11, 1e9, 1e9], 1.0), None, "its own ceiling is unknown");
     assert_eq!(bound("f32", [1e11, 1e9, 1e9], 0.0), None, "it has no time");
+
+    let gpu = Machine { processor: Processor::Gpu, ..machine.clone() };
+    let point = json!({ "seconds": timed(1.0), "bytes": { "l2": timed(4e10), "dram": timed(1e9) } });
+    assert_eq!(gpu.bound(&serde_json::from_value(point).unwrap()).unwrap().limit, Limit::Memory(Level::Dram));
 }
