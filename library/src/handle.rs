@@ -1,22 +1,30 @@
 //! Runs operations on one stream.
 
-use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, ThreadId};
 
 use cudarc::driver::CudaStream;
+use foldhash::HashMap;
 
 use crate::driver::{self, Owned};
 use crate::error::ensure;
-use crate::plan::Scratch;
-use crate::problem::Problem;
+use crate::plan::{Launch, Scratch};
+use crate::problem::{Bindings, Problem};
 use crate::{Choice, Device, Dispatcher, Operation, Plan, Result, Workspace};
 
 /// The plans that a handle remembers. It starts afresh past this, so its memory is bounded.
 const REMEMBERED_PLANS: usize = 4096;
 
-type Plans = HashMap<(Problem, Choice), Arc<Plan>>;
+/// A plan, and its launches as they last ran. A call on the same buffers reuses them, tensor maps and all.
+struct Remembered {
+    plan: Plan,
+    bound_to: Option<(Bindings, Scratch)>,
+    launches: Vec<Launch>,
+}
+
+type Plans = HashMap<(Problem, Choice), Remembered>;
 
 struct State {
     plans: Plans,
@@ -53,7 +61,7 @@ impl Handle {
             stream: stream.clone(),
             home_thread: is_per_thread.then(|| thread::current().id()),
             dispatcher: Dispatcher::new(Device::query(context)?),
-            state: Mutex::new(State { plans: HashMap::new(), owned: Owned::new(context)? }),
+            state: Mutex::new(State { plans: Plans::default(), owned: Owned::new(context)? }),
         })
     }
 
@@ -73,21 +81,23 @@ impl Handle {
     /// # Errors
     /// As [`Dispatcher::plan`].
     pub fn plan(&self, operation: &impl Operation) -> Result<Plan> {
-        let key = operation.problem()?;
+        let (problem, choice) = operation.problem()?;
         let plans = &mut self.state.lock().unwrap_or_else(PoisonError::into_inner).plans;
-        self.remembered(plans, &key).map(Arc::unwrap_or_clone)
+        Ok(self.remembered(plans, &problem, choice)?.plan.clone())
     }
 
-    fn remembered(&self, plans: &mut Plans, key: &(Problem, Choice)) -> Result<Arc<Plan>> {
-        if let Some(plan) = plans.get(key) {
-            return Ok(plan.clone());
-        }
-        let plan = Arc::new(self.dispatcher.choose(&key.0, key.1)?);
-        if plans.len() == REMEMBERED_PLANS {
+    fn remembered<'p>(&self, plans: &'p mut Plans, problem: &Problem, choice: Choice) -> Result<&'p mut Remembered> {
+        let key = (problem.clone(), choice);
+        if plans.len() == REMEMBERED_PLANS && !plans.contains_key(&key) {
             plans.clear();
         }
-        plans.insert(key.clone(), plan.clone());
-        Ok(plan)
+        Ok(match plans.entry(key) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let plan = self.dispatcher.choose(problem, choice)?;
+                entry.insert(Remembered { plan, bound_to: None, launches: Vec::new() })
+            }
+        })
     }
 
     /// Enqueues `operation`.
@@ -113,11 +123,11 @@ impl Handle {
             "self",
             "a handle on the per-thread stream works only on the thread that made it; make one for each thread"
         );
-        let key = operation.problem()?;
+        let (problem, choice) = operation.problem()?;
         // The lock also keeps another thread's launches from coming between those of one plan.
         let State { plans, owned } = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        let plan = &*self.remembered(plans, &key)?;
-        let bindings = operation.bind(&key.0, plan.kernel.instance(), &self.stream)?;
+        let Remembered { plan, bound_to, launches } = self.remembered(plans, &problem, choice)?;
+        let bindings = operation.bind(&problem, plan.kernel.instance(), &self.stream)?;
 
         driver::bind(self.stream.context())?;
         let need = plan.workspace_bytes();
@@ -135,7 +145,14 @@ impl Handle {
             }
         };
         owned.share_with_capture(&self.stream)?;
-        plan.launches(bindings, Scratch { workspace, counters: owned.counters }, |launch| {
+        let scratch = Scratch { workspace, counters: owned.counters };
+        if bound_to.as_ref() != Some(&(bindings, scratch)) {
+            *bound_to = None;
+            plan.write_launches(bindings, scratch, launches);
+            launches.iter_mut().try_for_each(driver::encode_maps)?;
+            *bound_to = Some((bindings, scratch));
+        }
+        launches.iter_mut().try_for_each(|launch| {
             #[expect(unsafe_code)]
             // SAFETY: `problem` checked that each view's elements lie in its buffer and that D's are distinct,
             // the plan was made from those same shapes, and `bind` checked that the views are this stream's.

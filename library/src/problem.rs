@@ -137,7 +137,7 @@ impl fmt::Display for Problem {
 }
 
 /// The addresses and values of one call.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Bindings {
     pub a: u64,
     pub b: u64,

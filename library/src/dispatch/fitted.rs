@@ -8,139 +8,139 @@
 // Starting and ending.
 
 /// From the end of one dependent launch to the end of the next, with next to no work.
-pub const LAUNCH_US: f64 = 1.13;
+pub const LAUNCH_US: f64 = 1.03;
 /// More when the next launch cannot set up beside this one.
-pub const LATE_SETUP_US: f64 = 0.281;
+pub const LATE_SETUP_US: f64 = 0.333;
 /// More when blocks share a multiprocessor.
-pub const CROWDED_US: f64 = 0.132;
+pub const CROWDED_US: f64 = 0.238;
 /// More for a cluster.
-pub const CLUSTER_US: f64 = 0.028;
+pub const CLUSTER_US: f64 = 0.0246;
 /// The share of one step's loads that nothing hides.
-pub const FIRST_LOAD: f64 = 0.51;
+pub const FIRST_LOAD: f64 = 0.442;
 /// The share of one tile's stores that nothing hides.
-pub const LAST_STORE: f64 = 0.632;
+pub const LAST_STORE: f64 = 0.524;
 
 // How limits overlap: 1 would add them, and infinity would take the largest.
 
 /// Among the limits of the whole GPU.
-pub const LIMITS_NORM: f64 = 2.13;
+pub const LIMITS_NORM: f64 = 2.18;
 /// Among those of one multiprocessor.
-pub const STEP_NORM: f64 = 3.34;
+pub const STEP_NORM: f64 = 5.66;
 
 // Loads.
 
 /// What one multiprocessor can ask for.
-pub const SM_LOAD_BYTES_PER_US: f64 = 265_000.0;
+pub const SM_LOAD_BYTES_PER_US: f64 = 206_000.0;
 /// What all can, with requests for the same line merged.
-pub const L2_BYTES_PER_US: f64 = 20_800_000.0;
+pub const L2_BYTES_PER_US: f64 = 19_000_000.0;
 /// One turn of a stage, which the ring's depth divides.
-pub const LOAD_LATENCY_US: f64 = 0.802;
+pub const LOAD_LATENCY_US: f64 = 0.927;
 /// Extra cost of lines that do not start on 128 bytes.
-pub const SPLIT_LINE_LOAD: f64 = 0.483;
+pub const SPLIT_LINE_LOAD: f64 = 0.384;
 /// Further cost if they do not start on 32.
-pub const SPLIT_SECTOR_LOAD: f64 = 1.12;
+pub const SPLIT_SECTOR_LOAD: f64 = 1.26;
 /// Extra cost of TMA lines under 128 bytes.
-pub const NARROW_LOAD: f64 = 0.986;
+pub const NARROW_LOAD: f64 = 1.05;
 /// For each 128 bytes past the end of k.
-pub const ZERO_FILL_US: f64 = 0.0000221;
+pub const ZERO_FILL_US: f64 = 0.0000274;
 
 // Memory.
 
 /// Of the bandwidth on paper, before the costs below.
-pub const MEMORY_EFFICIENCY: f64 = 1.07;
+pub const MEMORY_EFFICIENCY: f64 = 1.09;
 /// A written byte against a read one.
-pub const WRITE_COST: f64 = 0.992;
+pub const WRITE_COST: f64 = 1.02;
 /// Extra cost of reading only 128 bytes of a line in a step.
-pub const SHORT_RUNS: f64 = 0.0144;
+pub const SHORT_RUNS: f64 = 0.0122;
 /// Extra cost for each doubling, up to 8, of the workers that read the same bytes.
-pub const MANY_READERS: f64 = 0.155;
+pub const MANY_READERS: f64 = 0.119;
 /// Extra cost for the share of multiprocessors that ask for nothing.
-pub const IDLE_READERS: f64 = 0.164;
+pub const IDLE_READERS: f64 = 0.247;
 /// How much of the L2's time comes out of memory's.
-pub const L2_INTERFERENCE: f64 = 0.0488;
+pub const L2_INTERFERENCE: f64 = 0.0364;
 /// The repack kernel's launch and ramp.
-pub const REPACK_US: f64 = 1.13;
+pub const REPACK_US: f64 = 1.67;
 /// Its time over that of its bytes at the bandwidth on paper.
-pub const REPACK_SLOWDOWN: f64 = 0.726;
+pub const REPACK_SLOWDOWN: f64 = 1.16;
 
 // wgmma.
 
 /// The clock, before the power limit.
 pub const WGMMA_CLOCKS_PER_US: f64 = 1_830.0;
 /// Between instructions that add to the same sums.
-pub const WGMMA_LATENCY_CLOCKS: f64 = 17.1;
+pub const WGMMA_LATENCY_CLOCKS: f64 = 15.6;
 /// Of promoting fp8 sums.
 pub const PROMOTION_SLOWDOWN: f64 = 1.15;
 /// Of passing A through registers.
-pub const GATHERING_SLOWDOWN: f64 = 1.19;
+pub const GATHERING_SLOWDOWN: f64 = 1.14;
 /// The power limit in 16-bit flops, if no operand had to move.
-pub const PEAK_FLOPS_PER_US: f64 = 1_000_000_000.0;
+pub const PEAK_FLOPS_PER_US: f64 = 1_030_000_000.0;
 /// Extra power for reading shared memory.
-pub const SMEM_POWER: f64 = 0.0632;
+pub const SMEM_POWER: f64 = 0.0954;
 /// Extra power for reading the L2.
-pub const L2_POWER: f64 = 0.0141;
+pub const L2_POWER: f64 = 0.0154;
 
 // The staged epilogue.
 
 /// Draining the MMAs and finding the next tile.
-pub const TILE_US: f64 = 0.137;
+pub const TILE_US: f64 = 0.162;
 /// For each 1,024 plain sums of a warp.
-pub const CHUNK_US: f64 = 0.122;
+pub const CHUNK_US: f64 = 0.136;
 /// Extra, in plain chunks, for a bias or ReLU.
-pub const LIGHT_EPILOGUE: f64 = 5.02;
+pub const LIGHT_EPILOGUE: f64 = 5.2;
 /// The same for special functions.
-pub const HEAVY_EPILOGUE: f64 = 7.53;
+pub const HEAVY_EPILOGUE: f64 = 7.64;
 /// The same for C.
-pub const READING_C: f64 = 2.67;
+pub const READING_C: f64 = 3.63;
 /// The same for an unaligned D.
-pub const STORING_WITHOUT_TMA: f64 = 6.98;
+pub const STORING_WITHOUT_TMA: f64 = 5.33;
 /// What one multiprocessor can store.
-pub const SM_STORE_BYTES_PER_US: f64 = 79_600.0;
+pub const SM_STORE_BYTES_PER_US: f64 = 74_000.0;
 /// Extra cost of lines that do not start on 32 bytes.
-pub const SPLIT_SECTOR_STORE: f64 = 0.664;
+pub const SPLIT_SECTOR_STORE: f64 = 0.663;
 /// Extra cost for each halving of a TMA line under 128 bytes.
-pub const NARROW_STORE: f64 = 0.2;
+pub const NARROW_STORE: f64 = 0.201;
 
 // The families that compute their own addresses.
 
 /// CUDA cores' time over that on paper.
-pub const FFMA_SLOWDOWN: f64 = 1.14;
+pub const FFMA_SLOWDOWN: f64 = 1.13;
 /// The same for f64 tensor cores.
-pub const DMMA_SLOWDOWN: f64 = 0.928;
+pub const DMMA_SLOWDOWN: f64 = 0.975;
 /// The same for `mma.sync` and `wmma`, against wgmma's rate.
-pub const MMA_SLOWDOWN: f64 = 3.4;
+pub const MMA_SLOWDOWN: f64 = 3.9;
 /// Extra for reading shared memory.
-pub const FRAGMENT_LOADS: f64 = 0.149;
+pub const FRAGMENT_LOADS: f64 = 0.117;
 /// Extra with fewer than two warps to a scheduler.
-pub const FEW_WARPS: f64 = 0.0961;
+pub const FEW_WARPS: f64 = 0.0557;
 /// Extra for each operand that is copied an element at a time.
-pub const ELEMENT_COPIES: f64 = 0.0771;
+pub const ELEMENT_COPIES: f64 = 0.0485;
 /// For each step.
-pub const BLOCK_BARRIER_US: f64 = 0.0391;
+pub const BLOCK_BARRIER_US: f64 = 0.0139;
 /// Filling the ring for each tile.
-pub const DIRECT_TILE_US: f64 = 0.508;
+pub const DIRECT_TILE_US: f64 = 0.7855;
 /// For each 1,024 sums of a tile.
-pub const DIRECT_STORE_US: f64 = 0.425;
+pub const DIRECT_STORE_US: f64 = 0.299;
 
 // Adding partial sums.
 
 /// Through distributed shared memory, for each tile.
-pub const CLUSTER_SUM_US: f64 = 0.442;
+pub const CLUSTER_SUM_US: f64 = 0.412;
 /// And for its size.
-pub const CLUSTER_SUM_US_PER_KIB: f64 = 0.0116;
+pub const CLUSTER_SUM_US_PER_KIB: f64 = 0.0108;
 /// Through the workspace: the fence and the counter's round trip.
-pub const HAND_IN_US: f64 = 0.626;
+pub const HAND_IN_US: f64 = 0.723;
 /// The last arrival reading each part.
-pub const GATHER_US_PER_PART: f64 = 0.17;
+pub const GATHER_US_PER_PART: f64 = 0.172;
 /// And for its size.
-pub const GATHER_US_PER_KIB: f64 = 0.0175;
+pub const GATHER_US_PER_KIB: f64 = 0.0188;
 /// Extra when shares reach over two tiles, and so hand in twice.
-pub const STRADDLING: f64 = 1.67;
+pub const STRADDLING: f64 = 2.06;
 /// The traffic of all parts.
-pub const PARTIALS_US_PER_KIB: f64 = 0.000243;
+pub const PARTIALS_US_PER_KIB: f64 = 0.000188;
 /// The finish kernel's launch.
-pub const FINISH_US: f64 = 2.07;
+pub const FINISH_US: f64 = 1.73;
 /// Its reading of each part.
-pub const FINISH_US_PER_PART: f64 = 0.0897;
+pub const FINISH_US_PER_PART: f64 = 0.172;
 /// The traffic of all parts.
-pub const FINISH_US_PER_KIB: f64 = 0.000514;
+pub const FINISH_US_PER_KIB: f64 = 0.00076;

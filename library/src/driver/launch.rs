@@ -10,23 +10,26 @@ use super::{Owned, check, tensor_map};
 use crate::Result;
 use crate::plan::{Arguments, Launch};
 
+/// Fills in the tensor maps of `launch`, if it has any.
+pub fn encode_maps(launch: &mut Launch) -> Result<()> {
+    let Arguments::Tma(params, requests) = &mut launch.arguments else { return Ok(()) };
+    let inputs = params.a_maps.iter_mut().chain(&mut params.b_maps);
+    let mut maps = inputs.chain([&mut params.c_map, &mut params.d_map]).zip(requests);
+    maps.try_for_each(|(map, request)| request.as_ref().map_or(Ok(()), |request| tensor_map::encode(map, request)))
+}
+
 /// Enqueues `launch` on `stream`, whose context is current.
 ///
 /// # Safety
-/// Every address in its arguments must be valid for what the kernel does with it until it has run.
+/// Its maps must be encoded, and every address in its arguments must be valid for what the kernel
+/// does with it until it has run.
 pub unsafe fn launch(stream: &CudaStream, owned: &mut Owned, launch: &mut Launch) -> Result<()> {
     let function = owned.function(launch)?;
     let mut argument: *mut c_void = match &mut launch.arguments {
         Arguments::Repack(params) => ptr::from_mut(params).cast(),
         Arguments::Pointer(params) => ptr::from_mut(params).cast(),
         Arguments::Finish(params) => ptr::from_mut(params).cast(),
-        Arguments::Tma(params, requests) => {
-            let inputs = params.a_maps.iter_mut().chain(&mut params.b_maps);
-            for (map, request) in inputs.chain([&mut params.c_map, &mut params.d_map]).zip(requests) {
-                request.as_ref().map_or(Ok(()), |request| tensor_map::encode(map, request))?;
-            }
-            ptr::from_mut(params).cast()
-        }
+        Arguments::Tma(params, _) => ptr::from_mut(params).cast(),
     };
 
     let attribute = |id| CUlaunchAttribute { id, pad: [0; 4], value: CUlaunchAttributeValue { pad: [0; 64] } };

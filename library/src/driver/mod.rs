@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use cudarc::driver::{CudaContext, DriverError, sys};
 
-pub(crate) use launch::launch;
+pub(crate) use launch::{encode_maps, launch};
 pub(crate) use owned::Owned;
 
 use crate::device::CudaVersion;

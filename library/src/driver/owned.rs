@@ -1,11 +1,11 @@
 //! The modules and memory that a handle owns, and that outlive it while a captured graph needs them.
 
-use std::collections::HashMap;
 use std::ffi::{CString, c_void};
 use std::ptr;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use cudarc::driver::{CudaContext, CudaStream, sys};
+use foldhash::HashMap;
 
 use super::capture::{self, OutsideCapture};
 use super::check;
@@ -72,7 +72,7 @@ impl Owned {
         let mut owned = Self {
             holdings: Arc::new(Mutex::new(holdings)),
             compute_capability: (10 * major + minor).unsigned_abs(),
-            functions: HashMap::new(),
+            functions: HashMap::default(),
             counters: 0,
             workspace: (0, 0),
             retained_by: None,

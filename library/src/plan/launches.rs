@@ -13,7 +13,7 @@ use crate::problem::{Bindings, Effort, FULL_ALIGNMENT, Operand};
 const MAX_FINISH_BLOCKS: u32 = 1 << 20;
 
 /// The device memory that a run may scribble on.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Scratch {
     /// The address of `Plan::workspace_bytes` bytes.
     pub workspace: u64,
@@ -32,7 +32,7 @@ pub struct MapRequest {
 }
 
 #[derive(Clone, Copy, Debug)]
-#[expect(clippy::large_enum_variant, reason = "lives on the stack for one launch")]
+#[expect(clippy::large_enum_variant, reason = "nearly every launch is the large one")]
 pub enum Arguments {
     Repack(Repack),
     /// With its maps still to fill in, in their order.
@@ -56,15 +56,11 @@ pub struct Launch {
 }
 
 impl Plan {
-    /// Calls `launch` for each launch in turn. `bindings` belong to the problem that was planned.
-    pub(crate) fn launches<E>(
-        &self,
-        bindings: Bindings,
-        scratch: Scratch,
-        mut launch: impl FnMut(&mut Launch) -> Result<(), E>,
-    ) -> Result<(), E> {
+    /// Replaces `launches` with those of a call. `bindings` belong to the problem that was planned.
+    pub(crate) fn write_launches(&self, bindings: Bindings, scratch: Scratch, launches: &mut Vec<Launch>) {
+        launches.clear();
         if self.tiling.tiles == 0 {
-            return Ok(());
+            return;
         }
         let mut bindings = if self.fit.swapped { bindings.swapped() } else { bindings };
         let mut free = scratch.workspace.next_multiple_of(WORKSPACE_ALIGNMENT);
@@ -79,7 +75,7 @@ impl Plan {
         }
         let patches = repack.copies.iter().map(|copy| copy.patches).sum();
         if patches > 0 {
-            launch(&mut self.launch(self.kernel.repack, patches, params::REPACK_THREADS, Arguments::Repack(repack)))?;
+            launches.push(self.launch(self.kernel.repack, patches, params::REPACK_THREADS, Arguments::Repack(repack)));
         }
 
         let parts = match self.tiling.split {
@@ -88,9 +84,9 @@ impl Plan {
         };
         if self.multiplies() {
             let reduction = Reduction { partials: free, counters: if parts.is_some() { 0 } else { scratch.counters } };
-            launch(&mut self.product(&bindings, reduction))?;
+            launches.push(self.product(&bindings, reduction));
         }
-        parts.map_or(Ok(()), |parts| launch(&mut self.finish(&bindings, free, parts)))
+        launches.extend(parts.map(|parts| self.finish(&bindings, free, parts)));
     }
 
     fn launch(&self, binary: &'static Binary, blocks: u32, threads: u32, arguments: Arguments) -> Launch {

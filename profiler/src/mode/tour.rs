@@ -15,7 +15,7 @@ use crate::sweep::{Event, Sweep};
 use crate::text::counted;
 
 /// Large enough to fill a GPU, in the layouts that every family reads directly.
-const ON_GPU: &str = "--m=4096 --n=4096 --k=4096 --A=*:row --B=*:column --D=*:row";
+const ON_GPU: &str = "--m=2048 --n=2048 --k=2048 --A=*:row --B=*:column --D=*:row";
 /// An unoptimised build multiplies some hundred times more slowly on the CPU.
 const ON_HOST: &str = match cfg!(debug_assertions) {
     true => "--m=128 --n=128 --k=128 --providers=host",
