@@ -43,7 +43,10 @@ interface Row {
   processor: string;
   arithmetic: string | null;
   time_us: number | null;
+  /** Of the problem's own flops. */
   gflop_per_s: number | null;
+  /** The point's height. Counters include the padding of tiles. */
+  executed_gflop_per_s: number | null;
   /** Operations per byte at each memory level. */
   intensity: Partial<Record<string, number>>;
   share: number | null;

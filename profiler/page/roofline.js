@@ -30,7 +30,7 @@ function spaced(wanted, gap) {
  */
 function drawRoofline(machine, rows, { level, allCeilings, pick }) {
   const points = rows.flatMap((row) => {
-    const [x, y] = [row.intensity[level], row.gflop_per_s];
+    const [x, y] = [row.intensity[level], row.executed_gflop_per_s];
     return x && y && x > 0 && y > 0 && row.processor === machine.processor ? [{ row, x, y }] : [];
   });
   const used = new Set(points.map(({ row }) => row.arithmetic ?? "unknown"));

@@ -57,6 +57,7 @@ function searchIn(rows) {
 
 /** @param {Row} row @returns {Tip} */
 function tipOf(row) {
+  const executed = row.executed_gflop_per_s ?? 0;
   const intensities = Object.entries(row.intensity).map(([level, value = 0]) => `${figure(value)} at ${spell(level)}`);
   /** @type {Fact[]} */
   const facts = [
@@ -64,6 +65,7 @@ function tipOf(row) {
     ["Verification", row.check],
     ["Time", row.time_us === null ? "" : duration(row.time_us)],
     ["Rate", row.gflop_per_s === null ? "" : rate(row.gflop_per_s, "FLOP/s")],
+    ["With padding", executed > 1.01 * (row.gflop_per_s ?? Infinity) ? rate(executed, "FLOP/s") : ""],
     ["FLOP per byte", intensities.join(", ")],
     ["Share of roof", row.share === null ? "" : percent(row.share)],
     ["Speed-up", row.speedup === null ? "" : times(row.speedup)],

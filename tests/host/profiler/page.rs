@@ -76,6 +76,18 @@ fn verdicts_name_what_holds_a_kernel_back() {
 }
 
 #[test]
+fn counted_padding_is_no_part_of_the_rate() {
+    let desk = Desk::new();
+    let counted = |value: f64| json!({"value": value, "source": "cupti"});
+    let point = json!({"processor": "gpu", "seconds": counted(1.0), "flops": {"tensor_bf16": counted(8e9)}});
+    let row = json!({"math_flops": 2e9 as u64, "runtime_ms": 1000.0, "point": point});
+    desk.write("run.json", json!({"format": "falchion-profiler results", "version": 1, "results": [row]}).to_string());
+    desk.run("--from=run.json --html-output=page.html").succeeds();
+    let row = &page(&desk)["rows"][0];
+    assert_eq!([&row["gflop_per_s"], &row["executed_gflop_per_s"]], [2.0, 8.0]);
+}
+
+#[test]
 fn a_page_says_what_it_lacks() {
     let desk = Desk::simulated();
     let note = |flags: &str| {

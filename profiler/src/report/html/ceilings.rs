@@ -58,7 +58,7 @@ pub fn gather(runs: &[&Run], processors: &[Processor]) -> (Roofline, Vec<String>
             (Processor::Gpu, Some(gpu)) => (
                 datasheet(gpu),
                 "This run measured no ceilings, so the dashed roofs and each share of the roof are from the \
-                 datasheet. Real ones are lower: --mode=roofline measures them.",
+                 datasheet. --mode=roofline measures the real ones.",
             ),
             (Processor::Gpu, None) => (
                 bare("GPU"),
