@@ -9,7 +9,7 @@ use falchion_generator::__private::Compiled;
 use falchion_generator::Spec;
 use fastrand::Rng;
 
-use super::{Project, assert_mentions, parse, ptx, refusal};
+use super::{Project, assert_mentions, parse, ptx, refusal, rendered};
 
 const SMEM_BYTES_PER_BLOCK: u32 = 227 << 10;
 const REGISTERS_PER_SM: u32 = 1 << 16;
@@ -71,6 +71,12 @@ fn refusals_give_the_need_the_limit_and_a_way_out() {
 }
 
 #[test]
+fn wgmma_renders() {
+    let parts = ["ptx/wgmma", "loader/", "mainloop/", "epilogue/stag", "kernel/"];
+    insta::assert_snapshot!(rendered(&spec(&["cluster: 2x1, schedule: pingpong"]), &parts));
+}
+
+#[test]
 fn kernels_use_hoppers_instructions() {
     let plain = ptx(&spec(&["tile: 64x32x64, stages: 2"]));
     let load = "cp.async.bulk.tensor.3d.shared::cluster.global";
@@ -79,10 +85,11 @@ fn kernels_use_hoppers_instructions() {
     assert_mentions(&plain, &["griddepcontrol.wait", "griddepcontrol.launch_dependents"]);
     assert!(!plain.contains("multicast") && !plain.contains("setmaxnreg"));
 
-    let cases: [(&str, &[&str]); 5] = [
+    let cases: [(&str, &[&str]); 6] = [
         ("tile: 128x256x64, cluster: 2x1", &["m64n256k16.f32.bf16.bf16", ".multicast::cluster", "setmaxnreg.inc"]),
         ("tile: 64x32x64, types: {a: f16, accum: f16}", &["m64n32k16.f16.f16.f16"]),
         ("tile: 64x32x32, types: {a: tf32}", &["m64n32k8.f32.tf32.tf32"]),
+        ("tile: 64x32x32, types: {a: tf32}, layouts: {a: column, b: column}", &["m64n32k8.f32.tf32.tf32"]),
         ("tile: 64x32x128, types: {a: e4m3, b: e5m2}", &["m64n32k32.f32.e4m3.e5m2"]),
         ("tile: 64x32x128, types: {a: u8, b: s8}, cluster: 1x1x2", &["m64n32k32.s32.u8.s8", "st.async"]),
     ];
