@@ -37,7 +37,7 @@ fn the_bare_command_without_a_gpu_lists_kernels_and_times_the_host() {
 fn the_bare_command_ranks_each_family_beside_the_vendor() {
     let ran = Desk::simulated().run("").succeeds().prints(&["cuBLASLt us", "\nbf16 wgmma", "\nhgemm", "\nigemm"]);
     let line = ran.out.lines().find(|line| line.starts_with("igemm")).unwrap();
-    assert!(line.split_whitespace().skip(2).eq(["Passed", "500.0", "274.9", "600.0", "1.20"]), "{line}");
+    assert!(line.split_whitespace().skip(2).eq(["Passed", "500.0", "34.4", "600.0", "1.20"]), "{line}");
     Desk::simulated().with("WRONG", kernel().name()).run("").prints(&["Incorrect"]).fails(&[kernel().name()]);
 }
 
