@@ -17,24 +17,27 @@ anchors:
     types: {a: s8, b: s8, d: [bf16, f16, f32, s8]}
 
 kernels:
-  # Widths that fill the last wave.
+  # Widths that fill the last wave. A 1x2 cluster serves an odd number of tile rows.
+  - {<<: *linear, tile: 128x96x64, cluster: 1x2}
   - {<<: *any, tile: [128x160x64, 128x96x64], cluster: 2x1}
   - {<<: *linear, tile: 256x160x64, cluster: 1x2}
   - {<<: *linear, tile: 128x176x64, cluster: 2x1, schedule: pingpong}
   - {<<: *linear, tile: 128x144x64}
   - {<<: *linear, layouts: {a: row, b: column, d: column}, tile: 128x168x64, cluster: 1x2}
   - {<<: *linear, tile: 128x80x64, cluster: 1x4}
-  - {<<: *any, types: {a: f32}, tile: 128x256x8, warps: 2x4, stages: 4}
+  # A narrow tile is quick to load only where k is contiguous, so with a row-major B it goes on A's side.
+  - {<<: *any, layouts: {a: column, b: column, d: column}, tile: [128x192x64, 128x96x64], cluster: 2x1}
   - {<<: *others, tile: [128x224x64, 192x192x64, 64x96x64], cluster: 2x1}
 
-  # Short k, and small or skinny problems.
-  - {<<: *linear, tile: 128x128x32, cluster: 2x1, schedule: pingpong}
+  # Wide unaligned results, few long tiles, and small or skinny problems.
   - {<<: *linear, tile: 64x256x64, cluster: 2x1, schedule: pingpong}
   - {<<: *linear, tile: 64x128x64, cluster: 2x1x2}
-  - {<<: *linear, tile: 64x64x32, stages: 4}
   - {<<: *others, tile: 64x64x64, schedule: pingpong}
   - {<<: *others, tile: 64x32x128, cluster: 1x1x4, stages: 4}
   - {<<: *any, layouts: {a: [row, column], b: column, d: column}, tile: 64x32x128, cluster: 1x1x2, stages: 4}
+
+  # The fastest sgemm on large problems.
+  - {<<: *any, types: {a: f32}, tile: 128x256x8, warps: 2x4, stages: 4}
 
   - {<<: *scaled, tile: 128x128x128, cluster: 1x2, schedule: pingpong}
   - {<<: *scaled, tile: 64x64x128, cluster: 1x1x2}

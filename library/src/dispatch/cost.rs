@@ -70,6 +70,7 @@ struct Model<'a> {
     speed: f64,
     throughput: f64,
     memory_bytes_per_us: f64,
+    l2_bytes: f64,
     compute_capability: u32,
 }
 
@@ -111,6 +112,7 @@ impl<'a> Model<'a> {
             speed,
             throughput: speed * multiprocessors / FITTED_MULTIPROCESSORS,
             memory_bytes_per_us: f64::from(device.memory_gb_per_s.max(1)) * 1e3,
+            l2_bytes: device.l2_bytes as f64,
             compute_capability: device.compute_capability,
         }
     }
@@ -209,7 +211,9 @@ impl<'a> Model<'a> {
     /// The busiest multiprocessor, up to its last MMA.
     fn busiest_us(&self) -> f64 {
         let ring_us = LOAD_LATENCY_US / f64::from(self.instance.stages);
-        let mainloop_us = self.steps * norm(STEP_NORM, [self.multiply_us(), self.load_us(), ring_us]);
+        let landed_bytes = self.crowd * self.inside().iter().sum::<f64>() * self.tile[2] * self.element_bytes;
+        let inside_us = norm(SHARP_NORM, [self.multiply_us(), landed_bytes / (SM_LANDING_BYTES_PER_US * self.speed)]);
+        let mainloop_us = self.steps * norm(STEP_NORM, [inside_us, self.load_us(), ring_us]);
         let (items, tile_end_us) = (self.items, self.tile_end_us());
         let total_us = if self.instance.schedule == Schedule::Pingpong {
             // Epilogues hide behind the other consumer's mainloop, unless they are longer.
@@ -248,6 +252,19 @@ impl<'a> Model<'a> {
         steps * (rows * self.line_cost[0] + columns * self.line_cost[1]) / (L2_BYTES_PER_US * self.throughput)
     }
 
+    /// Shares that reach over two tiles are each at a different place along k, so workers that would have
+    /// read the same bytes together read them apart, and from memory unless the L2 still has them.
+    fn reread_bytes(&self) -> f64 {
+        let Tiling { tiles, tiles_m, tiles_n, shared_tiles, shares, .. } = self.tiling;
+        if shares.is_multiple_of(shared_tiles) {
+            return 0.0;
+        }
+        let (a, b, shared) =
+            (self.problem.a.bytes(), self.problem.b.bytes(), f64::from(shared_tiles) / f64::from(tiles));
+        let missed = 1.0 - L2_SHARE_HELD * self.l2_bytes / ((a + b) * shared.sqrt());
+        shared * (a * f64::from(tiles_n - 1) + b * f64::from(tiles_m - 1)) * missed.max(0.0)
+    }
+
     fn memory_us(&self) -> f64 {
         let Problem { a, b, c, d, k, .. } = *self.problem;
         let read =
@@ -255,7 +272,8 @@ impl<'a> Model<'a> {
         let run_bytes = self.tile[2] * self.cluster[2] * self.element_bytes;
         let reads = when(k > 0, read(a, self.tiling.tiles_n) + read(b, self.tiling.tiles_m))
             * (1.0 + SHORT_RUNS * 128.0 / run_bytes + IDLE_READERS * self.idle);
-        let bytes = reads + d.bytes() * WRITE_COST * self.store_cost() + c.map_or(0.0, Operand::bytes);
+        let bytes =
+            reads + self.reread_bytes() + d.bytes() * WRITE_COST * self.store_cost() + c.map_or(0.0, Operand::bytes);
         let alone_us = bytes / (self.memory_bytes_per_us * MEMORY_EFFICIENCY);
         alone_us + L2_INTERFERENCE * self.l2_us().min(alone_us)
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Command, ExitCode, Stdio};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, RwLock};
 use std::time::Instant;
 
 use falchion::Kernel;
@@ -99,6 +99,8 @@ impl State {
 
 struct Supervisor {
     state: Mutex<State>,
+    /// Tests share the GPU, except that CUPTI cannot replay kernels while other processes run theirs.
+    gpu: RwLock<()>,
     patience_seconds: u64,
 }
 
@@ -108,9 +110,10 @@ impl Supervisor {
     }
 
     fn run(&self, name: &str, kernel: Option<&'static Kernel>) -> Result<Completion, Failed> {
+        let group = name.split("::").next().unwrap_or(name);
+        let _turn = if group == "roofline" { (None, Some(self.gpu.write())) } else { (Some(self.gpu.read()), None) };
         let start = Instant::now();
         let outcome = self.attempts(name, kernel);
-        let group = name.split("::").next().unwrap_or(name);
         let mut state = self.state();
         *state.seconds.entry(group.into()).or_default() += start.elapsed().as_secs_f64();
         outcome.map_err(|message| {
@@ -169,7 +172,7 @@ pub fn run(tests: &[Test]) -> ExitCode {
     arguments.test_threads.get_or_insert(cores.min(room).clamp(1, MAX_WORKERS));
     let is_sanitized = arguments.filter.as_ref().is_some_and(|filter| filter.starts_with("sanitizer"));
     let patience_seconds = if is_sanitized { SANITIZER_PATIENCE_SECONDS } else { PATIENCE_SECONDS };
-    let supervisor = Arc::new(Supervisor { state: Mutex::default(), patience_seconds });
+    let supervisor = Arc::new(Supervisor { state: Mutex::default(), gpu: RwLock::default(), patience_seconds });
 
     let trial = |test: &Test| {
         let (supervisor, name, kernel) = (supervisor.clone(), test.name.clone(), test.kernel);
