@@ -23,7 +23,7 @@ const MAX_SIDE: u32 = 1024;
 pub struct Draft {
     pub kind: Kind,
     pub arch: Arch,
-    /// `None` is the fastest family for the types on the architecture.
+    /// `None` is the fastest family for the types and warps on the architecture.
     pub family: Option<Family>,
     pub types: Types,
     pub layouts: Layouts,
@@ -87,9 +87,12 @@ fn registers_among(warps: u32) -> u32 {
 }
 
 fn default_family(draft: &Draft) -> Family {
+    // wgmma stacks its warps along m alone, so any other grid of them asks for mma.sync.
+    let is_grid = draft.warps.is_some_and(|warps| warps.n * warps.k > 1);
     match (draft.types.a, draft.arch) {
         (DataType::F32, _) => Family::Simt,
         (DataType::F64, _) | (_, Arch::Sm80) => Family::Mma,
+        (a, _) if is_grid && !a.is_fp8() => Family::Mma,
         _ => Family::Wgmma,
     }
 }

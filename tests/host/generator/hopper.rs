@@ -47,7 +47,7 @@ const RULES: &[(&str, &str, &str)] = &[
     ("tile width", "tile: 64x24x64, layouts: {a: row, b: row}", "tile: 64x32x64, layouts: {a: row, b: row}"),
     ("tile width", "tile: 64x40x64, types: {a: s8}", "tile: 64x48x64, types: {a: s8}"),
     ("tile depth", "tile: 64x64x24", "tile: 64x64x32"),
-    ("wgmma warps", "warps: 2x2", "warps: 8x1"),
+    ("wgmma warps", "family: wgmma, warps: 2x2", "warps: 8x1"),
     ("wgmma warps", "warps: 8x1, schedule: pingpong", "warps: 4x1, schedule: pingpong"),
     ("registers", "tile: 256x256x32", "tile: 128x256x32"),
     ("cluster depth", "cluster: 1x1x2, schedule: pingpong", "cluster: 1x1, schedule: pingpong"),
@@ -122,7 +122,7 @@ fn draw(rng: &mut Rng) -> String {
     let (stages, schedule) = (pick("auto auto auto 2 3 5 32"), pick("cooperative cooperative pingpong"));
     let accumulation = if types.starts_with("a:e") { pick("full fast") } else { "full" };
     format!(
-        "types: {{{}}}, layouts: {{a: {a}, b: {b}, d: {d}}}, tile: {m}x{n}x{k}, warps: {warps}, cluster: {cluster}, \
+        "types: {{{}}}, layouts: {{a: {a}, b: {b}, d: {d}}}, tile: {m}x{n}x{k}, family: wgmma, warps: {warps}, cluster: {cluster}, \
          stages: {stages}, schedule: {schedule}, accumulation: {accumulation}",
         types.replace(':', ": ")
     )

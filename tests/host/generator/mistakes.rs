@@ -37,7 +37,15 @@ fn a_tile_too_large_gives_the_line_the_need_and_the_limit() {
 #[test]
 fn an_odd_tile_is_refused_with_the_rule_it_breaks() {
     assert_mentions(&refusal(&entry(&["tile: 32x32x96"])), &["spec.yaml:6: ", "tile height"]);
-    assert_mentions(&refusal(&entry(&["tile: 128x32x32", "warps: 2x2x1"])), &["spec.yaml:7: ", "wgmma warps"]);
+    let keys = ["tile: 128x32x32", "warps: 2x2x1", "family: wgmma"];
+    assert_mentions(&refusal(&entry(&keys)), &["spec.yaml:7: ", "wgmma warps"]);
+}
+
+#[test]
+fn a_grid_of_warps_on_hopper_gets_the_family_that_has_one() {
+    let spec = falchion_generator::Spec::parse("spec.yaml", &entry(&["tile: 128x128x32", "warps: [4x4x1, 2x2x1]"]));
+    let names: Vec<_> = spec.unwrap().instances().iter().map(ToString::to_string).collect();
+    assert!(names.len() == 2 && names.iter().all(|name| name.starts_with("gemm_sm90_mma_")), "{names:?}");
 }
 
 #[test]
