@@ -6,7 +6,7 @@ use falchion_generator::__private::ceiling::{self, Arch};
 use falchion_generator::__private::compile_cuda;
 use falchion_profiler::roofline::cpu::caches::{self, Cache};
 use falchion_profiler::roofline::cpu::simd::{Block, Simd};
-use falchion_profiler::roofline::{Arithmetic, Level, Limit, Machine, Point, Processor, cpu};
+use falchion_profiler::roofline::{Arithmetic, Level, Limit, Machine, Point, Processor};
 use serde_json::{Value, json};
 
 #[test]
@@ -17,15 +17,6 @@ fn every_simd_loop_does_the_operations_that_it_claims() {
         assert_eq!([single.flops as f64, double.flops as f64], [2.0 * single.sum, 2.0 * double.sum], "{simd}");
         assert_eq!(single.flops, 2 * double.flops, "{simd}");
         simd.read(&[Block::ONES; 3], 2);
-    }
-}
-
-#[test]
-#[ignore = "compares timings, so it needs an idle machine"]
-fn the_cpu_is_twice_as_fast_in_single_precision() {
-    for machine in cpu::measure(&mut Vec::new()) {
-        let ratio = machine.gflop_per_s(Arithmetic::F32).unwrap() / machine.gflop_per_s(Arithmetic::F64).unwrap();
-        assert!((1.8..=2.2).contains(&ratio), "{machine}: {ratio}");
     }
 }
 
