@@ -12,15 +12,14 @@ anchors:
 
 kernels:
   # Large problems. Wide tiles move the fewest bytes; ping-pong hides the epilogue behind a short k.
-  - {<<: *any, tile: [128x256x64, 128x192x64], cluster: 2x1}
+  - {<<: *any, tile: 128x256x64, cluster: 2x1}
   - {<<: *any, tile: 128x128x64, cluster: 2x1, schedule: pingpong}
-  - {<<: *linear, tile: [128x224x64, 192x192x64], cluster: 2x1}
+  - {<<: *linear, tile: [128x224x64, 128x192x64, 192x192x64], cluster: 2x1}
   - {<<: *linear, tile: 128x128x64, cluster: 1x2, schedule: pingpong}
 
   # One wave of smaller tiles.
-  - {<<: *any, tile: 128x128x64, cluster: 2x1}
   - {<<: *any, tile: 128x64x64, cluster: 1x2}
-  - {<<: *linear, tile: 128x128x64, cluster: 1x2}
+  - {<<: *linear, tile: 128x128x64, cluster: [2x1, 1x2]}
   - {<<: *any, tile: 64x128x64}
   - {<<: *linear, tile: 128x64x64, cluster: 1x4}
   - {<<: *linear, tile: [64x96x64, 64x64x128], cluster: 2x1}
@@ -41,6 +40,5 @@ kernels:
   - {<<: *any, layouts: {a: row, b: column, d: column}, tile: 64x16x64, stages: 4}
 
   # f32 results.
-  - {<<: *any, types: {a: bf16, d: f32}, tile: 128x256x64, cluster: 2x1}
   - {<<: *any, types: {a: bf16, d: f32}, tile: 128x128x64, schedule: pingpong}
   - {<<: *any, types: {a: bf16, d: f32}, tile: 64x64x64, cluster: 1x1x2}

@@ -27,7 +27,10 @@ kernels:
   - {<<: *linear, tile: 128x80x64, cluster: 1x4}
   # A narrow tile is quick to load only where k is contiguous, so with a row-major B it goes on A's side.
   - {<<: *any, layouts: {a: column, b: column, d: column}, tile: [128x192x64, 128x96x64], cluster: 2x1}
-  - {<<: *others, tile: [128x224x64, 192x192x64, 64x96x64], cluster: 2x1}
+  - {<<: *others, tile: [128x224x64, 128x192x64, 192x192x64, 128x128x64, 64x96x64], cluster: 2x1}
+  - {<<: *linear, types: {a: f16}, tile: [128x224x64, 192x192x64], cluster: 2x1}
+  - {<<: *linear, types: {a: f16}, tile: 128x128x64, cluster: 1x2, schedule: pingpong}
+  - {<<: *any, types: {a: [f16, bf16], d: f32}, tile: 128x256x64, cluster: 2x1}
 
   # Wide unaligned results, few long tiles, and small or skinny problems.
   - {<<: *linear, tile: 64x256x64, cluster: 2x1, schedule: pingpong}
@@ -38,6 +41,8 @@ kernels:
 
   # The fastest sgemm on large problems.
   - {<<: *any, types: {a: f32}, tile: 128x256x8, warps: 2x4, stages: 4}
+
+  - {<<: *any, family: wmma, types: {a: bf16}, tile: 128x128x32, warps: 2x2, stages: 4}
 
   - {<<: *scaled, tile: 128x128x128, cluster: 1x2, schedule: pingpong}
   - {<<: *scaled, tile: 64x64x128, cluster: 1x1x2}
