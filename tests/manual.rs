@@ -5,6 +5,10 @@
 struct Library;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/tuning.md")]
+struct Tuning;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/conv.md")]
 struct Conv;
 

@@ -3,14 +3,16 @@
 use std::io;
 use std::path::Path;
 
-use falchion_core::{Binary, Instance, Resources};
+use falchion_core::{Binary, Extent, Instance, Resources};
 
 #[cfg(feature = "cli")]
 pub use crate::cli::main;
 use crate::compile::{Compiler, inflate};
 pub use crate::expression::{Expression, ExpressionError, Inputs};
+use crate::family::design;
 use crate::kernel_set::KernelSet;
 use crate::nvrtc::Nvrtc;
+use crate::resolve::{Draft, resolve};
 use crate::{Build, Error, Spec, build, output, parallel, register};
 
 /// The library's build script: compiles `<specs>/<feature>.yaml` for each enabled cargo feature into
@@ -61,6 +63,42 @@ pub struct Code {
 pub fn compile_cuda(name: &str, target: &str, text: &str) -> Result<Code, Error> {
     let entry = Compiler::new()?.compile(name, target, text)?;
     Ok(Code { ptx: inflate(&entry.ptx_zlib), cubin: inflate(&entry.cubin_zlib) })
+}
+
+/// For a build script: writes the code of any CUDA source to `<name>.<target>.ptx` and `.cubin` in `OUT_DIR`.
+pub fn build_cuda(name: &str, target: &str, text: &str) -> Result<(), Error> {
+    let Code { ptx, cubin } = match std::env::var_os("DOCS_RS") {
+        Some(_) => Code { ptx: Vec::new(), cubin: Vec::new() },
+        None => compile_cuda(&format!("profiler_{name}"), target, text)?,
+    };
+    let stem = build::out_dir()?.join(format!("{name}.{target}"));
+    output::write_if_changed(&stem.with_added_extension("ptx"), &ptx)?;
+    output::write_if_changed(&stem.with_added_extension("cubin"), &cubin)
+}
+
+/// The legal instance that is `like` but for these warps and stages, with what it needs at launch.
+/// `None` chooses them as `auto` does in a spec.
+pub fn complete(like: &Instance, warps: Option<Extent>, stages: Option<u32>) -> Option<(Instance, Resources)> {
+    let Instance { kind, conv_kind, arch, family, types, layouts, tile, cluster, schedule, accumulation, .. } = *like;
+    let (family, epilogue) = (Some(family), like.epilogue.clone());
+    let draft = Draft {
+        kind,
+        conv_kind,
+        arch,
+        family,
+        types,
+        layouts,
+        tile,
+        warps,
+        cluster,
+        stages,
+        schedule,
+        accumulation,
+        epilogue,
+    };
+    let instance = resolve(&draft).ok()?;
+    let resources = design(&instance).resources();
+    Some((instance, resources))
 }
 
 /// Renders `instance` and its helpers, and gives the length of their sources.

@@ -22,7 +22,7 @@ use falchion_generator::Spec;
 pub use falchion_generator::{Dropped, Error, Mistake};
 
 use crate::manifest::Binary;
-use crate::{Instance, Kernel};
+use crate::{Extent, Instance, Kernel};
 
 /// A spec's kernels, and what was left out of its sweeps.
 #[derive(Clone, Debug)]
@@ -74,13 +74,36 @@ pub fn compile_text(text: &str) -> Result<Compiled, Error> {
 }
 
 fn compile(spec: &Spec) -> Result<Compiled, Error> {
-    let code = generator::Compiled::new(spec.instances())?;
+    Ok(Compiled { dropped: spec.dropped().to_vec(), ..compile_instances(spec.instances())? })
+}
+
+/// For falchion's own tuner: compiles instances that the generator has found legal.
+#[doc(hidden)]
+pub fn compile_instances(instances: &[Instance]) -> Result<Compiled, Error> {
+    let code = generator::Compiled::new(instances)?;
     Ok(Compiled {
-        kernels: Interned::lock().kernels(spec.instances(), &code),
-        dropped: spec.dropped().to_vec(),
+        kernels: Interned::lock().kernels(instances, &code),
+        dropped: Vec::new(),
         warnings: code.warnings,
         compiled_count: code.compiled_count,
     })
+}
+
+/// For falchion's own tuner: a kernel with no code, which can be planned but not loaded. It is `like` but for these
+/// warps and stages, which `None` chooses as `auto` does in a spec. There is none if that breaks a rule.
+#[doc(hidden)]
+pub fn sketch(like: &Instance, warps: Option<Extent>, stages: Option<u32>) -> Option<&'static Kernel> {
+    let (instance, resources) = generator::complete(like, warps, stages)?;
+    let mut interned = Interned::lock();
+    let kernel = interned.sketches.entry(instance).or_insert_with_key(|instance| {
+        let entry = instance.to_string().leak();
+        let none = Binary { entry, cubin: &[], ptx: &[], registers: 0, spill_bytes: 0, nvrtc_version: 0 };
+        let none = &*Box::leak(Box::new(none));
+        #[expect(unsafe_code)]
+        // SAFETY: the resources are the instance's own, and there is no code to run.
+        Box::leak(Box::new(unsafe { Kernel::new(instance.clone(), resources, none, none, none, None) }))
+    });
+    Some(kernel)
 }
 
 /// Kernels are `'static`, so they are leaked, but each only once. A process has one NVRTC and one set
@@ -88,11 +111,13 @@ fn compile(spec: &Spec) -> Result<Compiled, Error> {
 struct Interned {
     binaries: BTreeMap<&'static str, &'static Binary>,
     sets: BTreeMap<Vec<Instance>, &'static [Kernel]>,
+    sketches: BTreeMap<Instance, &'static Kernel>,
 }
 
 impl Interned {
     fn lock() -> MutexGuard<'static, Self> {
-        static INTERNED: Mutex<Interned> = Mutex::new(Interned { binaries: BTreeMap::new(), sets: BTreeMap::new() });
+        static INTERNED: Mutex<Interned> =
+            Mutex::new(Interned { binaries: BTreeMap::new(), sets: BTreeMap::new(), sketches: BTreeMap::new() });
         INTERNED.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

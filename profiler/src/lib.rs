@@ -10,9 +10,6 @@ pub mod cells;
 pub mod cli;
 #[doc(hidden)]
 pub mod console;
-mod contest;
-#[doc(hidden)]
-pub mod engine;
 #[doc(hidden)]
 pub mod kind;
 mod mode;
@@ -34,6 +31,9 @@ pub mod worker;
 
 use std::env;
 use std::process::ExitCode;
+
+#[doc(hidden)]
+pub use falchion_tuner::engine;
 
 /// Runs the command, or one of its worker processes, on `backend`.
 #[doc(hidden)]

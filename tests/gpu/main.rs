@@ -16,6 +16,7 @@
 //! | `grouped::*` | Grouped GEMM: each kernel, 500 seeded problems, and graphs |
 //! | `blas3::*` | Rank updates, trmm and symm: each kernel in every mode, and 500 seeded problems a kind |
 //! | `spec::*` | Kernels compiled at run time |
+//! | `tuner::*` | The tuner in a program's own process, and the kernels that it proposes |
 //! | `engine::*` | The profiler's own references and timers |
 //! | `reference::*` | Those references on custom epilogues, extreme values, overlapping rows and huge tensors |
 //! | `profiler::*` | The profiler command, with kernels that fault and hang |
@@ -45,6 +46,7 @@ mod specs;
 mod spgemm;
 mod streams;
 mod terms;
+mod tuner;
 mod values;
 
 fn main() -> std::process::ExitCode {
@@ -61,6 +63,7 @@ fn main() -> std::process::ExitCode {
         profiler::tests,
         roofline::tests,
         specs::tests,
+        tuner::tests,
         calls::tests,
         streams::tests,
         values::tests,

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use falchion::cudarc::driver::result;
-use falchion::{DataType, Device, Family, Kernel};
+use falchion::{DataType, Device, Dispatcher, Family, Kernel};
 use falchion_profiler::engine::gpu::GpuInfo;
 use falchion_profiler::engine::measure::{Glance, Method, Timing};
 use falchion_profiler::engine::verify::{Verification, VerifyOptions};
@@ -51,6 +51,7 @@ pub fn tests() -> Vec<Test> {
         Test::new("profiler::f16_runs_beside_cublaslt", beside_the_vendor),
         Test::new("profiler::a_fault_or_hang_costs_one_row", fault_and_hang),
         Test::new("profiler::a_suite_runs_and_tunes", suite_and_tune),
+        Test::new("profiler::tuning_makes_kernels_that_a_suite_follows", tune_and_follow),
         Test::new("profiler::suites_and_tuning_outlast_a_fault", suite_and_tune_with_a_fault),
         Test::new("profiler::rows_outlast_ctrl_c", interrupt_and_resume),
     ]
@@ -112,6 +113,10 @@ impl Sabotaged<'_> {
 }
 
 impl Bench for Sabotaged<'_> {
+    fn change_dispatcher(&self, change: &dyn Fn(&mut Dispatcher) -> Result<()>) -> Result<()> {
+        self.real.change_dispatcher(change)
+    }
+
     fn launch(&self, entrant: &Entrant, options: Option<&VerifyOptions>) -> Result<Option<Verification>> {
         let mut options = options.cloned();
         match self.mishap(entrant) {
@@ -287,6 +292,21 @@ fn suite_and_tune(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
+fn tune_and_follow(rig: &Rig) -> Result<()> {
+    let desk = Desk::new(rig);
+    let path = |name| desk.folder.path().join(name);
+    let suite = "m,n,k,A,B,D\n384,5376,2880,bf16:row,bf16:column,bf16:row\n";
+    fs::write(path("one.csv"), suite).expect("the folder is writable");
+    desk.run("", "--mode=tune --suite=one.csv --new-kernels=4", 0);
+    desk.run("", "--suite=one.csv --tuning-file=out.tuning --providers=falchion --json-output=out.json", 0);
+    let rows = falchion_profiler::report::read(&path("out.json")).map(|(_, rows)| rows).unwrap_or_default();
+    desk.expect(&rows, &[Disposition::Passed]);
+    let tuning = falchion::Tuning::load(path("out.tuning"))?;
+    let is_followed = tuning.entries().iter().map(|entry| entry.kernel_name()).eq(rows.iter().map(|row| &row.name));
+    rig.ensure(is_followed, format_args!("the suite did not run the winner of\n{tuning}"));
+    Ok(())
+}
+
 fn suite_and_tune_with_a_fault(rig: &Rig) -> Result<()> {
     let desk = Desk::new(rig);
     let path = |name| desk.folder.path().join(name);
@@ -300,7 +320,11 @@ fn suite_and_tune_with_a_fault(rig: &Rig) -> Result<()> {
     desk.run(&mishap, &format!("{flags} --exhaustive --plan-limit=8"), 1);
     desk.expect(&results("out.json"), &[Disposition::Passed, Disposition::Failed, Disposition::Passed]);
 
-    desk.run(&mishap, "--mode=tune --A=bf16:row --B=bf16:column --D=bf16:row --m=64,128 --n=256 --k=512", 1);
+    desk.run(
+        &mishap,
+        "--mode=tune --A=bf16:row --B=bf16:column --D=bf16:row --m=64,128 --n=256 --k=512 --new-kernels=0",
+        1,
+    );
     let tuning = falchion::Tuning::load(path("out.tuning"))?;
     let winners: Vec<_> = tuning.entries().iter().map(|entry| entry.kernel_name()).collect();
     let is_spared = winners.len() == 2 && !winners.contains(&faulty.as_str());

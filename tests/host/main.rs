@@ -13,3 +13,4 @@ mod manual;
 mod profiler;
 mod roofline;
 mod surface;
+mod tuner;

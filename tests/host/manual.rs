@@ -117,7 +117,10 @@ fn the_profiler_takes_every_command() {
         let line = CommandLine::parse(["falchion-profiler"].into_iter().chain(words.iter().map(String::as_str)));
         line.unwrap_or_else(|error| panic!("{words:?}: {error:#}"));
         let has = |start: &str| words.iter().any(|word| word.starts_with(start));
-        if ["--mode=roofline", "--mode=tune", "--spec", "--from", "--compare", "--merge"].into_iter().any(has) {
+        if ["--mode=roofline", "--mode=tune", "--tuning", "--spec", "--from", "--compare", "--merge"]
+            .into_iter()
+            .any(has)
+        {
             continue;
         }
         let mut command = Command::new(env!("CARGO_BIN_EXE_profiler-under-test"));
@@ -146,7 +149,7 @@ fn the_sample_tuning_file_is_read() {
     let page = Page::read("docs/library.md");
     let sample = page.blocks_in("text").find(|text| text.starts_with("falchion tuning")).unwrap();
     let tuning: falchion::Tuning = sample.replace("TIME", "19.5").parse().unwrap();
-    assert_eq!(tuning.entries().len(), 1);
+    assert_eq!(tuning.entries().len(), 2);
 }
 
 /// A build script cannot be a doctest, so the crate that `packaging/run` builds stands in for it.

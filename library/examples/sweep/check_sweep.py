@@ -77,7 +77,7 @@ def checks(profiler: str, scratch: Path) -> Iterator[Check]:
 
     files = ("--tuning-file=winners.tuning", "--winners-spec=winners.yaml")
     run(profiler, "--mode=tune", f"--spec={SPEC}", *PROBLEMS, *files)
-    winners = re.findall(r"kernel=(\w+)", Path("winners.tuning").read_text())
+    winners = re.findall(r"-> kernel=(\w+)", Path("winners.tuning").read_text())
     shipped, _, _ = counts(run(profiler, "--mode=enumerate", "--spec=winners.yaml"))
     is_complete = len(winners) == len(TOKENS) and shipped == len(set(winners))
     yield is_complete, f"one command wrote {len(winners)} tuned problems and a spec of their {shipped} kernels"

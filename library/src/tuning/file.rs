@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{Tuning, text};
 use crate::{Error, Result};
@@ -27,9 +27,17 @@ impl Tuning {
     /// # Errors
     /// As [`load`](Self::load), or if the file is for another GPU or cannot be written. It is then unchanged.
     pub fn add_to_file(&self, path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        // A link stays a link.
-        let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path)).map_err(failed("write", path))?;
+        self.add_in_turn(path.as_ref(), |_, _, write| write())
+    }
+
+    /// `around` is given the file's entries before and after, and what replaces the file. No other run
+    /// adds to it meanwhile.
+    pub(super) fn add_in_turn(
+        &self,
+        path: &Path,
+        around: impl FnOnce(&Self, &Self, &dyn Fn() -> Result<()>) -> Result<()>,
+    ) -> Result<Self> {
+        let target = target_of(path).map_err(failed("write", path))?;
         let folder = target.parent().unwrap_or(&target);
         fs::create_dir_all(folder).map_err(failed("write", path))?;
         // The file itself cannot hold the lock, since it is replaced.
@@ -39,22 +47,20 @@ impl Tuning {
             Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
             text => text.map_err(failed("read", path))?,
         };
-        let mut all = if present.trim().is_empty() { self.clone() } else { text::parse(&present, path.display())? };
-        if !all.is_for(&self.gpu) {
-            return Err(Error::Tuning(format!(
-                "{} was measured on `{}`, but this GPU is `{}`; keep a file for each GPU model",
-                path.display(),
-                all.gpu,
-                self.gpu
-            )));
-        }
-        self.entries.iter().for_each(|entry| all.insert(entry.clone()));
-        replace(&target, &all.to_string()).map_err(failed("write", path))?;
+        let before = if present.trim().is_empty() { self.clone() } else { text::parse(&present, path.display())? };
+        let mut all = before.clone();
+        all.add_as(path.display(), self)?;
+        around(&before, &all, &|| replace(&target, &all.to_string()).map_err(failed("write", path)))?;
         Ok(all)
     }
 }
 
-fn failed(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+/// The file to replace, so that a link stays a link.
+pub(super) fn target_of(path: &Path) -> io::Result<PathBuf> {
+    fs::canonicalize(path).or_else(|_| std::path::absolute(path))
+}
+
+pub(super) fn failed(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |cause| Error::Tuning(format!("cannot {verb} {}: {cause}", path.display()))
 }
 
@@ -70,7 +76,7 @@ fn check_size(bytes: usize) -> io::Result<()> {
 }
 
 /// A reader sees the old file or the new one, never a part.
-fn replace(path: &Path, text: &str) -> io::Result<()> {
+pub(super) fn replace(path: &Path, text: &str) -> io::Result<()> {
     check_size(text.len())?;
     let old = fs::metadata(path).ok();
     if old.as_ref().is_some_and(|old| !old.is_file()) {

@@ -22,8 +22,10 @@ pub struct Key {
     kind: Kind,
     /// What else tells problems of that kind apart.
     form: Option<String>,
-    /// m, n and k.
-    sizes: [u32; 3],
+    /// The first and the last that it covers.
+    m: [u32; 2],
+    n: u32,
+    k: u32,
     batch_count: u32,
     /// A, B and D.
     operands: [Storage; 3],
@@ -35,7 +37,6 @@ pub struct Key {
     custom: Option<String>,
 }
 
-const SIZES: [&str; 3] = ["m", "n", "k"];
 const OPERANDS: [[&str; 2]; 3] = [["a", "a_alignment"], ["b", "b_alignment"], ["d", "d_alignment"]];
 
 impl Key {
@@ -46,7 +47,9 @@ impl Key {
         Self {
             kind: problem.kind(),
             form: problem.form.tuning_word(),
-            sizes: [m, n, k],
+            m: [m, m],
+            n,
+            k,
             batch_count,
             operands: [storage(types.a, a), storage(types.b, b), storage(types.d, d)],
             accum: types.accum,
@@ -55,6 +58,23 @@ impl Key {
             effort,
             custom: problem.custom.as_deref().map(str::to_ascii_lowercase),
         }
+    }
+
+    pub fn m(&self) -> [u32; 2] {
+        self.m
+    }
+
+    pub fn is_range(&self) -> bool {
+        self.m[0] != self.m[1]
+    }
+
+    pub fn with_m(self, m: [u32; 2]) -> Self {
+        Self { m, ..self }
+    }
+
+    /// What the keys that differ only in m have in common.
+    pub fn without_m(&self) -> Self {
+        self.clone().with_m([0; 2])
     }
 
     pub fn without_built_in_epilogue(self) -> Self {
@@ -66,7 +86,8 @@ impl Key {
         let (kind, rest) = text.trim().split_once(char::is_whitespace).unwrap_or((text, ""));
         let kind = word(kind)?;
         let mut fields = Fields::new(rest)?;
-        let [m, n, k] = SIZES.map(|name| fields.required(name, word));
+        let m = fields.required("m", parse_range);
+        let [n, k] = ["n", "k"].map(|name| fields.required(name, word));
         let [a, b, d] = OPERANDS.map(|[name, alignment]| {
             let alignment = fields.optional(alignment, parse_alignment)?.unwrap_or(FULL_ALIGNMENT);
             fields.required(name, |text| {
@@ -77,7 +98,9 @@ impl Key {
         let key = Self {
             kind,
             form: fields.optional("form", word)?,
-            sizes: [m?, n?, k?],
+            m: m?,
+            n: n?,
+            k: k?,
             batch_count: fields.optional("batch_count", word)?.unwrap_or(1),
             operands: [a?, b?, d?],
             accum: fields.required("accum", word)?,
@@ -87,6 +110,15 @@ impl Key {
             custom: fields.optional("custom", word)?,
         };
         fields.finish().map(|()| key)
+    }
+}
+
+fn parse_range(text: &str) -> Result<[u32; 2], String> {
+    let (first, last) = text.split_once(['-', '–']).unwrap_or((text, text));
+    match [first, last].map(word) {
+        [Ok(first), Ok(last)] if first <= last => Ok([first, last]),
+        [Ok(first), Ok(last)] => Err(format!("the range runs backwards; write {last}-{first}")),
+        [Err(why), _] | [_, Err(why)] => Err(format!("{why}; write a size, or a range such as 17-32")),
     }
 }
 
@@ -112,9 +144,11 @@ impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.kind)?;
         self.form.iter().try_for_each(|form| write!(f, " form={form}"))?;
-        for (name, size) in SIZES.iter().zip(self.sizes) {
-            write!(f, " {name}={size}")?;
+        write!(f, " m={}", self.m[0])?;
+        if self.is_range() {
+            write!(f, "-{}", self.m[1])?;
         }
+        write!(f, " n={} k={}", self.n, self.k)?;
         if self.batch_count != 1 {
             write!(f, " batch_count={}", self.batch_count)?;
         }

@@ -2,14 +2,17 @@
 
 mod file;
 mod key;
+#[cfg(feature = "jit")]
+mod spec;
 mod text;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::ops::RangeInclusive;
 
 use key::Key;
 
 use crate::error::ensure;
-use crate::problem::Problem;
+use crate::problem::{Problem, extent};
 use crate::{Choice, Device, Error, Kernel, Operation, Raster, Result, Split};
 
 /// The fastest way to run each of some problems on one model of GPU, as `falchion-profiler --mode=tune`
@@ -27,14 +30,17 @@ use crate::{Choice, Device, Error, Kernel, Operation, Raster, Result, Split};
 /// # Ok::<(), falchion::Error>(())
 /// ```
 ///
-/// An entry is for exact sizes, types and layouts, at any strides that keep the operands as well aligned.
-/// One that was measured with no epilogue also serves the built-in epilogues that have no entry of their own.
+/// An entry is for exact types, layouts, n and k, at any strides that keep the operands as well aligned. It has one m
+/// or a range, such as `m=17-32`, and of several that hold a call's m the narrowest serves. One that was measured with
+/// no epilogue also serves the built-in epilogues that have no entry of their own.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tuning {
     gpu: String,
     /// In the file's order.
     entries: Vec<TuningEntry>,
     positions: HashMap<Key, usize>,
+    /// The positions of the entries for ranges, by their keys without m.
+    ranges: HashMap<Key, Vec<usize>>,
     /// Those after the last entry.
     comments: Vec<String>,
 }
@@ -43,24 +49,47 @@ pub struct Tuning {
 #[derive(Clone, Debug, PartialEq)]
 pub struct TuningEntry {
     key: Key,
+    winner: Pick,
+    /// For a program that lacks the winner's kernel.
+    fallback: Option<Pick>,
+    /// Those above it in the file.
+    comments: Vec<String>,
+}
+
+/// A [`Choice`] whose kernel may be absent, and its time.
+#[derive(Clone, Debug, PartialEq)]
+struct Pick {
     kernel: String,
     split: Option<Split>,
     raster: Option<Raster>,
     band: Option<u32>,
     time_us: Option<f64>,
-    /// Those above it in the file.
-    comments: Vec<String>,
 }
 
 impl TuningEntry {
-    /// The name of the kernel, which this build may lack.
+    /// The name of the winner's kernel, which this build may lack.
     pub fn kernel_name(&self) -> &str {
-        &self.kernel
+        &self.winner.kernel
+    }
+
+    /// That name, and then the one to fall back on without it, if there is one.
+    pub fn kernel_names(&self) -> impl Iterator<Item = &str> {
+        self.picks().map(|pick| &*pick.kernel)
     }
 
     /// What the winner took, in microseconds. A line that a person wrote need not say.
     pub fn time_us(&self) -> Option<f64> {
-        self.time_us
+        self.winner.time_us
+    }
+
+    /// The values of m that it covers.
+    pub fn m(&self) -> RangeInclusive<usize> {
+        let [first, last] = self.key.m();
+        first as usize..=last as usize
+    }
+
+    fn picks(&self) -> impl Iterator<Item = &Pick> {
+        [&self.winner].into_iter().chain(&self.fallback)
     }
 }
 
@@ -71,7 +100,8 @@ impl Tuning {
     }
 
     fn for_gpu(name: &str) -> Self {
-        Self { gpu: tidy(name), entries: Vec::new(), positions: HashMap::new(), comments: Vec::new() }
+        let (positions, ranges) = Default::default();
+        Self { gpu: tidy(name), entries: Vec::new(), positions, ranges, comments: Vec::new() }
     }
 
     /// The model that it was measured on.
@@ -96,7 +126,24 @@ impl Tuning {
     /// [`Error::InvalidArgument`] if the operation is invalid, the choice has no kernel, or the time is
     /// negative or not finite.
     pub fn record(&mut self, operation: &impl Operation, choice: Choice, time_us: f64) -> Result<()> {
+        let m = operation.problem()?.0.m as usize;
+        self.record_range(operation, m..=m, choice, time_us)
+    }
+
+    /// The same for every problem that is like `operation` but for an m in this range.
+    ///
+    /// # Errors
+    /// As [`record`](Self::record), or if the range does not hold the operation's own m.
+    pub fn record_range(
+        &mut self,
+        operation: &impl Operation,
+        m: RangeInclusive<usize>,
+        choice: Choice,
+        time_us: f64,
+    ) -> Result<()> {
         let (problem, _) = operation.problem()?;
+        let [first, last] = [*m.start(), *m.end()].map(extent);
+        ensure!((first..=last).contains(&problem.m), "m", "{m:?} must hold the operation's own m, {}", problem.m);
         choice.check()?;
         ensure!(time_us.is_finite() && time_us >= 0.0, "time_us", "{time_us} is not a time");
         if let Some(name) = &problem.custom {
@@ -109,36 +156,82 @@ impl Tuning {
         };
         // To the nanosecond, as the file has it.
         let time_us = format!("{time_us:.3}").parse().ok();
-        let (key, kernel) = (Key::of(&problem), kernel.name().into());
-        self.insert(TuningEntry { key, kernel, split, raster, band, time_us, comments: Vec::new() });
+        let (key, winner) = (
+            Key::of(&problem).with_m([first, last]),
+            Pick { kernel: kernel.name().into(), split, raster, band, time_us },
+        );
+        self.insert(TuningEntry { key, winner, fallback: None, comments: Vec::new() });
+        Ok(())
+    }
+
+    /// Makes the winners of `others` the fallbacks of its own entries for the same problems. A program that lacks
+    /// the kernel of such an entry follows the fallback.
+    pub fn fall_back_on(&mut self, others: &Self) {
+        for other in &others.entries {
+            if let Some(&position) = self.positions.get(&other.key) {
+                let entry = &mut self.entries[position];
+                entry.fallback = Some(other.winner.clone()).filter(|pick| pick.kernel != entry.winner.kernel);
+            }
+        }
+    }
+
+    /// Takes the entries of `other`, in place of any for the same problems.
+    ///
+    /// # Errors
+    /// [`Error::Tuning`] if they are for another model of GPU. Nothing then changes.
+    pub fn add(&mut self, other: &Self) -> Result<()> {
+        self.add_as("the tuning", other)
+    }
+
+    /// `name` is what an error calls it.
+    fn add_as(&mut self, name: impl std::fmt::Display, other: &Self) -> Result<()> {
+        if !self.is_for(&other.gpu) {
+            let (theirs, ours) = (&self.gpu, &other.gpu);
+            let why = format!("{name} was measured on `{theirs}`, but this GPU is `{ours}`");
+            return Err(Error::Tuning(format!("{why}; keep a file for each GPU model")));
+        }
+        other.entries.iter().for_each(|entry| self.insert(entry.clone()));
         Ok(())
     }
 
     /// Drops the entries that `keep` refuses, such as those whose kernel this build lacks.
     pub fn retain(&mut self, keep: impl FnMut(&TuningEntry) -> bool) {
-        self.entries.retain(keep);
-        self.positions = self.entries.iter().map(|entry| entry.key.clone()).zip(0..).collect();
+        (self.positions, self.ranges) = Default::default();
+        std::mem::take(&mut self.entries).into_iter().filter(keep).for_each(|entry| self.insert(entry));
     }
 
     fn insert(&mut self, entry: TuningEntry) {
         let position = *self.positions.entry(entry.key.clone()).or_insert(self.entries.len());
         match self.entries.get_mut(position) {
             Some(old) => *old = TuningEntry { comments: std::mem::take(&mut old.comments), ..entry },
-            None => self.entries.push(entry),
+            None => {
+                if entry.key.is_range() {
+                    self.ranges.entry(entry.key.without_m()).or_default().push(position);
+                }
+                self.entries.push(entry);
+            }
         }
     }
 
     fn find(&self, problem: &Problem) -> Option<&TuningEntry> {
         let key = Key::of(problem);
-        let position = self.positions.get(&key).or_else(|| self.positions.get(&key.without_built_in_epilogue()))?;
-        self.entries.get(*position)
+        self.narrowest(&key).or_else(|| self.narrowest(&key.without_built_in_epilogue()))
+    }
+
+    /// Of the entries that hold `key`, which has one m. Of equals, the last in the file.
+    fn narrowest(&self, key: &Key) -> Option<&TuningEntry> {
+        self.positions.get(key).map(|&position| &self.entries[position]).or_else(|| {
+            let ranges = self.ranges.get(&key.without_m())?.iter().rev().map(|&position| &self.entries[position]);
+            let holding = ranges.filter(|entry| entry.m().contains(&(key.m()[0] as usize)));
+            holding.min_by_key(|entry| entry.m().end() - entry.m().start())
+        })
     }
 
     fn is_for(&self, gpu: &str) -> bool {
         self.gpu.eq_ignore_ascii_case(&tidy(gpu))
     }
 
-    /// Checks that `dispatcher` has this GPU, and every kernel that is named.
+    /// Checks that `dispatcher` has this GPU, and a kernel for every entry.
     pub(crate) fn check(&self, device: &Device, find: impl Fn(&str) -> Option<&'static Kernel>) -> Result<()> {
         let present = &device.name;
         if !self.is_for(present) {
@@ -147,10 +240,9 @@ impl Tuning {
                 self.gpu
             )));
         }
-        let mut missing: Vec<_> = self.entries.iter().map(TuningEntry::kernel_name).collect();
-        missing.sort_unstable();
-        missing.dedup();
-        missing.retain(|name| find(name).is_none());
+        let named: BTreeSet<Vec<_>> = self.entries.iter().map(|entry| entry.kernel_names().collect()).collect();
+        let unserved = named.iter().filter(|names| names.iter().all(|name| find(name).is_none()));
+        let missing: BTreeSet<_> = unserved.map(|names| names[0]).collect();
         if missing.is_empty() {
             return Ok(());
         }
@@ -171,8 +263,7 @@ impl Tuning {
         pins: Choice,
         find: impl Fn(&str) -> Option<&'static Kernel>,
     ) -> Option<Choice> {
-        let entry = self.find(problem)?;
-        let kernel = find(&entry.kernel)?;
+        let (entry, kernel) = self.find(problem)?.picks().find_map(|pick| Some((pick, find(&pick.kernel)?)))?;
         // What suited one kernel says nothing about another.
         pins.kernel.is_none_or(|pinned| pinned == kernel).then(|| Choice {
             kernel: Some(kernel),

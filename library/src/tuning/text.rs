@@ -6,11 +6,12 @@ use std::mem;
 use std::num::NonZeroU32;
 use std::str::FromStr;
 
-use super::{Key, Tuning, TuningEntry, tidy};
+use super::{Key, Pick, Tuning, TuningEntry, tidy};
 use crate::{Error, Result};
 
 const HEADING: &str = "falchion tuning";
-const VERSION: u32 = 1;
+/// The newest, which has ranges and fallbacks. A file with neither is written as version 1, for older readers.
+const VERSION: u32 = 2;
 const MAX_LINE_BYTES: usize = 4096;
 
 pub fn word<T: FromStr<Err: Display>>(text: &str) -> Result<T, String> {
@@ -72,18 +73,23 @@ fn parse_entry(line: &str, comments: Vec<String>) -> Result<TuningEntry, String>
     let close_up = |line: String, sign: &str| line.split(sign).map(str::trim).collect::<Vec<_>>().join(sign);
     let line = ["=", ":"].into_iter().fold(line.to_ascii_lowercase(), close_up);
     let (problem, choice) = line.split_once("->").ok_or("an entry is a problem, then `->`, then `kernel=NAME`")?;
-    let key = Key::parse(problem)?;
-    let mut fields = Fields::new(choice)?;
-    let entry = TuningEntry {
-        key,
+    let key = Key::parse(&["-", "–"].into_iter().fold(problem.to_owned(), close_up))?;
+    let choice = format!("{choice} ");
+    let (winner, fallback) =
+        choice.split_once(" else ").map_or((&*choice, None), |(winner, rest)| (winner, Some(rest)));
+    Ok(TuningEntry { key, winner: parse_pick(winner)?, fallback: fallback.map(parse_pick).transpose()?, comments })
+}
+
+fn parse_pick(text: &str) -> Result<Pick, String> {
+    let mut fields = Fields::new(text)?;
+    let pick = Pick {
         kernel: fields.required("kernel", word)?,
         split: fields.optional("split", word)?,
         raster: fields.optional("raster", word)?,
         band: fields.optional("band", word)?.map(NonZeroU32::get),
         time_us: fields.optional("time_us", parse_time)?,
-        comments,
     };
-    fields.finish().map(|()| entry)
+    fields.finish().map(|()| pick)
 }
 
 /// What follows `prefix` and a space in a tidy line.
@@ -94,12 +100,12 @@ fn after<'a>(line: &'a str, prefix: &str) -> Option<&'a str> {
 
 fn check_version(version: &str) -> Result<(), String> {
     match version.parse() {
-        Ok(VERSION) => Ok(()),
+        Ok(1..=VERSION) => Ok(()),
         Ok(newer) if newer > VERSION => Err(format!(
-            "the file has format version {newer}, but this falchion reads version {VERSION}; \
+            "the file has format version {newer}, but this falchion reads up to version {VERSION}; \
              upgrade falchion, or tune again into a new file"
         )),
-        _ => Err(format!("`{version}` is not a format version; this falchion reads version {VERSION}")),
+        _ => Err(format!("`{version}` is not a format version; this falchion reads up to version {VERSION}")),
     }
 }
 
@@ -149,7 +155,7 @@ impl Reader {
     }
 
     fn no_heading() -> String {
-        format!("a tuning file is UTF-8 text that starts with `{HEADING} {VERSION}`; make one with --mode=tune")
+        format!("a tuning file is UTF-8 text that starts with `{HEADING} 1`; make one with --mode=tune")
     }
 
     fn no_gpu() -> String {
@@ -180,7 +186,9 @@ impl FromStr for Tuning {
 
 impl Display for Tuning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{HEADING} {VERSION}\ngpu {}\n", self.gpu)?;
+        let is_newer = |entry: &TuningEntry| entry.key.is_range() || entry.fallback.is_some();
+        let version = if self.entries.iter().any(is_newer) { VERSION } else { 1 };
+        writeln!(f, "{HEADING} {version}\ngpu {}\n", self.gpu)?;
         for entry in &self.entries {
             entry.comments.iter().try_for_each(|comment| writeln!(f, "{comment}"))?;
             writeln!(f, "{entry}")?;
@@ -191,7 +199,14 @@ impl Display for Tuning {
 
 impl Display for TuningEntry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} -> kernel={}", self.key, self.kernel)?;
+        write!(f, "{} -> {}", self.key, self.winner)?;
+        self.fallback.iter().try_for_each(|fallback| write!(f, " else {fallback}"))
+    }
+}
+
+impl Display for Pick {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "kernel={}", self.kernel)?;
         self.split.iter().try_for_each(|split| write!(f, " split={split}"))?;
         self.raster.iter().try_for_each(|raster| write!(f, " raster={raster}"))?;
         self.band.iter().try_for_each(|band| write!(f, " band={band}"))?;

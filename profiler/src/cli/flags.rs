@@ -1,6 +1,7 @@
 //! The general options, as typed. Their doc comments are the `--help` text.
 
 use std::num::NonZero;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use clap::ArgAction::Set;
@@ -20,13 +21,14 @@ Examples:
   falchion-profiler --operation=gemm --m=16,512 --n=4096 --k=1024:8192:1024 --A=bf16:row --B=bf16:column --output=sweep
   falchion-profiler --mode=dry_run --gpu-model=h100 --m=16 --k=14336 --A=bf16:row --B=bf16:column --D=bf16:row | grep -B1 picks
   falchion-profiler --suite=shapes.csv --output=run
+  falchion-profiler --mode=tune --suite=shapes.csv --time-budget=120 --tuning-file=app.tuning
   falchion-profiler --mode=roofline --html-output=roofline.html
   falchion-profiler --compare=old.gemm.csv,new.gemm.csv
   source <(falchion-profiler --completions=bash)
 
 Environment:
-  FALCHION_NVRTC  NVRTC's library or its folder, for --spec
-  FALCHION_CACHE  Where --spec keeps compiled kernels [default: falchion in the user's cache folder]
+  FALCHION_NVRTC  NVRTC's library or its folder, for --spec and --mode=tune
+  FALCHION_CACHE  Where compiled kernels are kept [default: falchion in the user's cache folder]
   FALCHION_CUPTI  CUPTI's folder, for the counters of --mode=roofline
 
 The exit status is 1 after a bad option, an unwritable file, an empty selection, a wrong or failed result, or a regression.";
@@ -282,12 +284,21 @@ pub struct JobFlags {
     /// Print a suite of N random shapes, drawn by --seed
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     pub random_shapes: Option<u32>,
-    /// The file that --mode=tune adds to [default: OUTPUT.tuning, or falchion.tuning]
+    /// The file that --mode=tune adds to, or that --suite follows [default: OUTPUT.tuning or falchion.tuning, and for --suite none]
     #[arg(long, value_name = "FILE")]
     pub tuning_file: Option<PathBuf>,
-    /// The spec of only the winners that it writes [default: OUTPUT.winners.yaml]
+    /// The spec of only that file's winners [default: OUTPUT.winners.yaml when tuning, or else beside that file]
     #[arg(long, value_name = "FILE")]
     pub winners_spec: Option<PathBuf>,
+    /// The most kernels that --mode=tune proposes and compiles for a problem [default: 24; 0 if kernels are selected]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=10_000))]
+    pub new_kernels: Option<u32>,
+    /// End tuning after this long, and keep what was found [default: no limit]
+    #[arg(long, value_name = "SECONDS", value_parser = words::positive_duration)]
+    pub time_budget: Option<f64>,
+    /// Tune each gemm for every m in these ranges, in place of its own m
+    #[arg(long, value_name = "FIRST-LAST,..", value_delimiter = ',', value_parser = words::m_range)]
+    pub m_range: Vec<RangeInclusive<usize>>,
     /// Run every Nth problem, from problem I; 0/N is N/N
     #[arg(long, value_name = "I/N", value_parser = words::shard)]
     pub shard: Option<Shard>,

@@ -127,8 +127,13 @@ impl Flags {
         ensure!(job.exhaustive || !surveying, "--plan-limit and --plans-output apply to a search; add --exhaustive");
         let tuning = job.tuning_file.is_some() || job.winners_spec.is_some();
         ensure!(
-            *mode == Mode::Tune || !tuning,
-            "--tuning-file and --winners-spec are written by tuning; add --mode=tune"
+            *mode == Mode::Tune || !tuning || job.suite.is_some() && job.tuning_file.is_some(),
+            "--tuning-file and --winners-spec are written by tuning; add --mode=tune, or give a --suite the tuning file"
+        );
+        let searching = job.new_kernels.is_some() || job.time_budget.is_some() || !job.m_range.is_empty();
+        ensure!(
+            *mode == Mode::Tune || !searching,
+            "--new-kernels, --time-budget and --m-range apply to tuning; add --mode=tune"
         );
         ensure!(*mode == Mode::Roofline || job.regions.is_empty(), "--regions need ceilings; add --mode=roofline");
         ensure!(

@@ -168,6 +168,14 @@ pub(super) fn positive_duration(word: &str) -> Result<f64> {
     Ok(number)
 }
 
+pub(super) fn m_range(word: &str) -> Result<std::ops::RangeInclusive<usize>> {
+    let (first, last) = word.split_once(['-', ':']).unwrap_or((word, word));
+    match [first, last].map(|end| end.trim().parse()) {
+        [Ok(first @ 1..), Ok(last)] if first <= last => Ok(first..=last),
+        _ => bail!("write the first m and the last, rising from 1 or more, such as 1-256"),
+    }
+}
+
 pub(super) fn distribution(word: &str) -> Result<Distribution> {
     let mut items = word.split(',').map(str::trim);
     let name = items.next().unwrap_or(word);

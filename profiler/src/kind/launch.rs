@@ -1,11 +1,10 @@
 //! The arguments that say how a kernel is launched. What they leave open, the library chooses.
 
-use falchion::{Choice, Plan, Raster, Split};
-use serde::{Deserialize, Serialize};
+use falchion::{Plan, Split};
+pub use falchion_tuner::arena::Launch;
 
 use crate::argument::{Argument, Problem, Role, Syntax};
 use crate::cells::Cells;
-use crate::engine::text;
 
 const MODES: &[(&str, &str)] =
     &[("serial", "serial"), ("none", "serial"), ("parallel", "parallel"), ("stream", "stream")];
@@ -47,54 +46,29 @@ pub(crate) const USE_PDL: Argument = Argument::new(
 )
 .alias(&["use-pdl"]);
 
-/// A [`Choice`] without its kernel, in the form that crosses to a worker process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Launch {
-    #[serde(with = "text::optional")]
-    split: Option<Split>,
-    #[serde(with = "text::optional")]
-    raster: Option<Raster>,
-    band: Option<u32>,
-    dependent: bool,
+/// What `problem` pins, or why that makes no sense.
+pub fn pinned(problem: &Problem, dependent_by_default: bool) -> Result<Launch, String> {
+    let count = |name| problem.integer(name).map(|count| count as u32);
+    let split = match (problem.word("split_k_mode"), count("split_k_slices")) {
+        (None, None) => None,
+        (Some("stream"), None | Some(1)) => Some(Split::Stream),
+        (Some("stream"), Some(_)) => return Err("stream-K has no slices; leave out --split_k_slices".into()),
+        (_, None | Some(1)) => Some(Split::None),
+        _ if is_batched(problem) => {
+            return Err("a batch is not sliced; set --split_k_slices or --batch_count to 1".into());
+        }
+        (Some("parallel"), Some(slices)) => Some(Split::Parallel(slices)),
+        (_, Some(slices)) => Some(Split::Serial(slices)),
+    };
+    let raster = problem.word("raster_order").and_then(|word| word.parse().ok());
+    let dependent = problem.word("use_pdl").map_or(dependent_by_default, |word| word == "true");
+    Ok(Launch { split, raster, band: count("swizzle_size"), dependent })
 }
 
-impl Launch {
-    /// What `problem` pins, or why that makes no sense.
-    pub fn new(problem: &Problem, dependent_by_default: bool) -> Result<Self, String> {
-        let count = |name| problem.integer(name).map(|count| count as u32);
-        let split = match (problem.word("split_k_mode"), count("split_k_slices")) {
-            (None, None) => None,
-            (Some("stream"), None | Some(1)) => Some(Split::Stream),
-            (Some("stream"), Some(_)) => return Err("stream-K has no slices; leave out --split_k_slices".into()),
-            (_, None | Some(1)) => Some(Split::None),
-            _ if is_batched(problem) => {
-                return Err("a batch is not sliced; set --split_k_slices or --batch_count to 1".into());
-            }
-            (Some("parallel"), Some(slices)) => Some(Split::Parallel(slices)),
-            (_, Some(slices)) => Some(Split::Serial(slices)),
-        };
-        let raster = problem.word("raster_order").and_then(|word| word.parse().ok());
-        let dependent = problem.word("use_pdl").map_or(dependent_by_default, |word| word == "true");
-        Ok(Self { split, raster, band: count("swizzle_size"), dependent })
-    }
-
-    /// What `choice` pins, besides any kernel.
-    pub fn of(choice: Choice) -> Self {
-        Self { split: choice.split, raster: choice.raster, band: choice.band, dependent: choice.dependent_launch }
-    }
-
-    /// The same without slices, if `plan` slices a batch: no row could ask for that again.
-    pub fn repeatable(self, problem: &Problem, plan: &Plan) -> Option<Self> {
-        let sliced = matches!(plan.choice().split, Some(Split::Serial(2..) | Split::Parallel(2..)));
-        (sliced && is_batched(problem)).then_some(Self { split: Some(Split::None), ..self })
-    }
-
-    /// The library's form.
-    pub fn choice(self) -> Choice {
-        let mut choice = Choice::default().dependent_launch(self.dependent);
-        (choice.split, choice.raster, choice.band) = (self.split, self.raster, self.band);
-        choice
-    }
+/// `launch` without slices, if `plan` slices a batch: no row could ask for that again.
+pub fn repeatable(launch: Launch, problem: &Problem, plan: &Plan) -> Option<Launch> {
+    let sliced = matches!(plan.choice().split, Some(Split::Serial(2..) | Split::Parallel(2..)));
+    (sliced && is_batched(problem)).then_some(Launch { split: Some(Split::None), ..launch })
 }
 
 /// The launch arguments as `plan` resolved them, or their defaults if there is no plan.

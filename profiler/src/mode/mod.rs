@@ -52,6 +52,8 @@ impl Job<'_> {
             (job.merge.as_slice(), "among the files to merge"),
             (job.from.as_slice(), "the file to draw"),
             (job.suite.as_slice(), "the suite"),
+            (job.tuning_file.as_slice(), "the tuning file"),
+            (job.winners_spec.as_slice(), "the winners' spec"),
             (job.regions.as_slice(), "among the files of regions"),
             (select.spec.as_slice(), "among the specs"),
             (select.kernels_file.as_slice(), "the list of kernels"),

@@ -1,6 +1,10 @@
 //! `--suite` and `--random-shapes`.
 
-use anyhow::{Result, ensure};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use falchion::{Dispatcher, Tuning};
+use falchion_tuner::Winners;
 
 use super::{DATA, Job, TIMING, devices, profile};
 use crate::argument::Problem;
@@ -15,9 +19,11 @@ use crate::suite::{self, Added, Outcome, Row, Suite, SuiteFile, SuiteOptions};
 use crate::sweep::Sweep;
 use crate::sweep::agenda::Planner;
 use crate::sweep::select::Entry;
+use crate::text::counted;
 
 const ACCEPTED: &str =
     "exhaustive plan-limit plans-output providers output spec devices use_pdl use-pdl verbose kernel-timeout";
+const TUNING: &str = "tuning-file winners-spec";
 /// The reports that a suite shares with a sweep.
 const REPORTS: &str = "json-output junit-output html-output tags";
 const LIMITS: &str = "gpu-model compute-capability sm-count";
@@ -29,7 +35,8 @@ pub fn run(job: &Job) -> Result<()> {
     let (flags, console) = (&job.line.flags, job.console);
     let dry = flags.mode == Mode::DryRun;
     ensure!(dry || flags.mode == Mode::Profile, "--suite goes with --mode=profile, dry_run or tune");
-    let (suite, mut sweep) = read(job, "--suite", &[ACCEPTED, REPORTS, DATA, TIMING, if dry { LIMITS } else { "" }])?;
+    let (suite, mut sweep) =
+        read(job, "--suite", &[ACCEPTED, TUNING, REPORTS, DATA, TIMING, if dry { LIMITS } else { "" }])?;
     if let Some(values) = job.line.values(&USE_PDL)? {
         ensure!(values.count() == 1, "--suite takes one value of --use_pdl");
         sweep.settings.dependent_launch = values.get(0).to_string() == "true";
@@ -45,7 +52,10 @@ pub fn run(job: &Job) -> Result<()> {
         sweep.gpus = vec![devices::single(job, "--suite")?];
         devices::limits(job, &sweep.gpus[0])?
     };
-    let dispatcher = sweep.catalog.dispatcher(&device);
+    let mut dispatcher = sweep.catalog.dispatcher(&device);
+    if let Some(file) = &flags.job.tuning_file {
+        follow(job, file, &mut dispatcher)?;
+    }
     sweep.device = Some(device);
 
     // The suite's own file takes the place of the CSV.
@@ -67,7 +77,8 @@ pub fn run(job: &Job) -> Result<()> {
         method: sweep.settings.method.clone().unwrap_or_default(),
         dependent_launch: sweep.settings.dependent_launch,
     };
-    let worker = sweep.gpus.first().map(|gpu| sweep.worker(suite.kinds[0], Some(gpu.ordinal)));
+    let mut worker = sweep.gpus.first().map(|gpu| sweep.worker(suite.kinds[0], Some(gpu.ordinal)));
+    worker.iter_mut().for_each(|worker| worker.follow(&dispatcher));
     let progress = console.progress(suite.rows.len() as u64);
     let summary = suite::run(&suite, &options, &dispatcher, worker, &mut |index, outcome| {
         progress.inc(1);
@@ -78,6 +89,23 @@ pub fn run(job: &Job) -> Result<()> {
     console.line(format_args!("\n{}", summary.to_string().trim()))?;
     report.finish()?;
     ensure!(summary.all_passed(), "some rows of the suite have no kernel or did not pass");
+    Ok(())
+}
+
+/// Has `dispatcher` follow a tuning file, with the winners that it lacks compiled from their spec.
+fn follow(job: &Job, file: &Path, dispatcher: &mut Dispatcher) -> Result<()> {
+    let named = job.line.flags.job.winners_spec.clone();
+    if let Some(spec) = named.as_ref().filter(|spec| !spec.exists()) {
+        bail!("--winners-spec: there is no file {}", spec.display());
+    }
+    let spec = named.unwrap_or_else(|| Tuning::spec_beside(file));
+    let winners = Winners::load_with_spec(file, &spec, dispatcher).context("--tuning-file")?;
+    winners.apply(dispatcher).context("--tuning-file")?;
+    let lacking = winners.tuning().entries().iter().filter(|entry| dispatcher.kernel(entry.kernel_name()).is_none());
+    if let count @ 1.. = lacking.count() {
+        let (problems, spec) = (counted(count, "problem"), spec.display());
+        job.console.note(format_args!("built kernels stand in for the winners of {problems}, which {spec} lacks"));
+    }
     Ok(())
 }
 

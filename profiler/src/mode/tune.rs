@@ -1,21 +1,22 @@
 //! `--mode=tune`.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use falchion::Kernel;
+use falchion::{Dispatcher, Kernel, Tuning};
+use falchion_tuner::{Tuner, Winners};
 
 use super::{DATA, Job, NAMES, TIMING, devices, suite};
 use crate::argument::{Argument, Role};
-use crate::kind::{OperationKind, Work};
 use crate::sweep::Sweep;
 use crate::sweep::agenda::{Item, Planner};
-use crate::tune::{self, TuneOptions};
+use crate::tune::{self, Cases, Files};
 
-const ACCEPTED: &str = "mode operation function spec devices output tuning-file winners-spec verbose kernel-timeout";
+const ACCEPTED: &str = "mode operation function spec devices output tuning-file winners-spec new-kernels time-budget \
+    m-range verbose kernel-timeout";
 
-/// Tunes the problems of the sweep, or of `--suite`, among the selected kernels.
+/// Tunes the problems of the sweep, or of `--suite`, among the selected kernels and those that the tuner makes.
 pub fn run(job: &Job) -> Result<()> {
     let flags = &job.line.flags;
     let accepted = [ACCEPTED, NAMES, DATA, TIMING];
@@ -28,38 +29,62 @@ pub fn run(job: &Job) -> Result<()> {
         job.line.allow_only("--mode=tune", &arguments.chain(accepted).collect::<Vec<_>>())?;
         (None, Sweep::new(job.line, job.backend, job.console)?)
     };
+    let has_both = !flags.job.m_range.is_empty() && suite.is_none() && job.line.given().any(|flag| flag == "m");
+    ensure!(!has_both, "--m-range takes the place of --m; list single sizes in it too, as in --m-range=1-256,4096");
     sweep.check_selection()?;
     let gpu = devices::single(job, "--mode=tune")?;
     let device = devices::limits(job, &gpu)?;
-    let dispatcher = sweep.catalog.dispatcher(&device);
+    let mut dispatcher = sweep.catalog.dispatcher(&device);
     sweep.device = Some(device);
-    let (cases, kernels) = match suite {
+    let (cases, mut kernels) = match suite {
         Some(suite) => {
             (suite.rows.into_iter().map(|row| (row.kind, row.work)).collect(), sweep.selection.named().collect())
         }
         None => candidates(&sweep)?,
     };
-    let beside_output =
-        |ending| flags.report.output.clone().unwrap_or(PathBuf::from("falchion")).with_added_extension(ending);
-    let options = TuneOptions {
-        file: flags.job.tuning_file.clone().unwrap_or_else(|| beside_output("tuning")),
-        spec: flags.job.winners_spec.clone().unwrap_or_else(|| beside_output("winners.yaml")),
-        method: sweep.settings.method.clone().unwrap_or_default(),
-        kernels,
-    };
-    let progress = job.console.progress(cases.len() as u64);
+    let (tasks, files) = (tune::tasks(&cases, &flags.job.m_range)?, files(job));
+    // With nothing in it, so that a file that cannot be added to is refused before any work.
+    Tuning::new(dispatcher.device()).add_to_files(&files.tuning, &files.spec, &kernels)?;
+    let usual = if selects_kernels(job) { 0 } else { Tuner::NEW_KERNELS };
+    let new_kernels = flags.job.new_kernels.map_or(usual, |count| count as usize);
+    if new_kernels > 0 {
+        kernels.extend(resume(job, &files, &mut dispatcher));
+    }
+    let tuner = Tuner::new(&dispatcher)
+        .among(kernels.clone(), sweep.settings.method.clone().unwrap_or_default())
+        .new_kernels(new_kernels)
+        .budget(flags.job.time_budget.map_or(Duration::MAX, Duration::from_secs_f64));
     let worker = sweep.worker(sweep.spaces[0].0, Some(gpu.ordinal));
-    let summary = tune::run(&cases, &options, &dispatcher, worker, &mut |outcome| {
-        progress.inc(1);
-        job.show(outcome)
-    })?;
-    drop(progress);
+    let summary = tune::run(tuner, &tasks, &cases, worker, (&files, &kernels), job.console, &|it| job.show(it))?;
     job.console.line(format_args!("\n{summary}"))?;
-    ensure!(summary.all_passed(), "some problems were not tuned, or a kernel faulted or gave a wrong result");
+    ensure!(summary.all_passed, "some problems were not tuned, or a kernel faulted or gave a wrong result");
     Ok(())
 }
 
-type Cases = Vec<(OperationKind, Work)>;
+fn files(job: &Job) -> Files {
+    let flags = &job.line.flags;
+    let of_output = flags.report.output.as_ref().map(|output| output.with_added_extension("tuning"));
+    let tuning = flags.job.tuning_file.clone().or(of_output.clone()).unwrap_or("falchion.tuning".into());
+    let spec =
+        flags.job.winners_spec.clone().unwrap_or_else(|| Tuning::spec_beside(of_output.as_ref().unwrap_or(&tuning)));
+    Files { tuning, spec }
+}
+
+/// Whether the command line says which kernels may win.
+fn selects_kernels(job: &Job) -> bool {
+    let arguments = job.line.kinds().into_iter().flat_map(|kind| kind.columns());
+    let shapes = arguments.filter(|argument| argument.role == Role::Kernel).flat_map(Argument::spellings);
+    let selecting: Vec<_> = shapes.chain(NAMES.split(' ')).chain(["spec"]).collect();
+    job.line.given().any(|flag| selecting.contains(&flag))
+}
+
+/// Lets an earlier run's winners defend their entries, and gives the kernels that were compiled for that.
+fn resume(job: &Job, files: &Files, dispatcher: &mut Dispatcher) -> Vec<&'static Kernel> {
+    let earlier = Winners::load_with_spec(&files.tuning, &files.spec, dispatcher);
+    let kernels = earlier.and_then(|earlier| earlier.apply(dispatcher).map(|()| earlier.kernels().to_vec()));
+    let note = |error: &_| job.console.note(format_args!("the earlier winners take no part: {error}"));
+    kernels.inspect_err(note).unwrap_or_default()
+}
 
 /// The sweep's distinct pieces of work, and the kernels that can do any of them.
 fn candidates(sweep: &Sweep) -> Result<(Cases, Vec<&'static Kernel>)> {

@@ -1,9 +1,9 @@
 //! Verifies and times one row of a suite.
 
 use falchion::{Choice, Plan};
+use falchion_tuner::contest::{Contest, Search};
 
 use super::{Outcome, SuiteOptions};
-use crate::contest::{Contest, Search};
 use crate::engine::verify::Verdict;
 use crate::kind::launch::Launch;
 use crate::report::record::Disposition;
@@ -32,7 +32,7 @@ pub fn row(
     let baseline = (options.with_baseline && has_baseline(contest, outcome)?).then_some(Entrant::Vendor);
     let Search { finalists, glances } = match options.search_limit {
         0 => Search::default(),
-        limit => contest.search(choice, |_| true, limit, FINALISTS)?,
+        limit => contest.search(choice, limit, FINALISTS)?,
     };
     outcome.glances = glances;
     let mut rivals = contest.sound(finalists.into_iter().filter(|rival| rival.choice() != pick.choice()))?;

@@ -9,13 +9,13 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use falchion::{Choice, Dispatcher};
+use falchion_tuner::contest::Contest;
 
 pub use file::{Added, Row, Suite, SuiteFile, random_shapes, read};
 use output::Output;
 pub use output::results_path;
 pub use summary::{Outcome, Summary};
 
-use crate::contest::Contest;
 use crate::engine::Error;
 use crate::engine::measure::Method;
 use crate::report::record::Disposition;
@@ -55,14 +55,15 @@ pub fn run(
     let mut outcomes = Vec::new();
     for (index, row) in suite.rows.iter().enumerate() {
         let mut outcome = Outcome::new(row);
-        let planned = row.kind.workload(&row.work.case).plan(dispatcher, choice);
+        let workload = row.kind.workload(&row.work.case);
+        let planned = workload.plan(dispatcher, choice);
         let ran = planned.map_err(|error| Error::from(error).into()).and_then(|pick| {
             outcome.plan = Some(pick.clone());
             let Some(worker) = &mut worker else { return Ok(()) };
-            let mut contest = Contest::new(worker, dispatcher, row.kind, &row.work);
+            let mut contest = Contest::new(worker.arena(row.kind, row.work.clone()), dispatcher, &*workload);
             let measured = measure::row(&mut contest, options, choice, pick, &mut outcome);
-            contest.wrong.into_iter().for_each(|why| outcome.incorrect(why));
-            contest.faults.into_iter().for_each(|why| outcome.troubled(Disposition::Failed, why));
+            contest.wrong.into_iter().for_each(|why| outcome.incorrect(why.to_string()));
+            contest.faults.into_iter().for_each(|why| outcome.troubled(Disposition::Failed, why.to_string()));
             measured
         });
         if let Err(Trouble { cause, message }) = ran {

@@ -7,7 +7,7 @@ use super::select::Entry;
 use crate::argument::{Problem, Role, Value};
 use crate::cells::Cells;
 use crate::cli::settings::Search;
-use crate::kind::launch::{self, Launch};
+use crate::kind::launch;
 use crate::kind::{OperationKind, Provider, Refusal, Work};
 use crate::report::record::{Disposition, Record, Status};
 use crate::report::shape::LaunchShape;
@@ -126,7 +126,7 @@ impl<'a> Planner<'a> {
 
     /// What the dispatcher would do with `work`, given every kernel.
     pub fn pick(&self, problem: &Problem, work: &Work) -> Result<Plan, String> {
-        let launch = Launch::new(problem, self.sweep.settings.dependent_launch)?;
+        let launch = launch::pinned(problem, self.sweep.settings.dependent_launch)?;
         self.plan(work, launch.choice())
     }
 
@@ -149,9 +149,9 @@ impl<'a> Planner<'a> {
     }
 
     fn trial(&self, problem: &Problem, work: Work, kernel: &'static Kernel, entry: &Entry) -> Result<Trial, String> {
-        let mut launch = Launch::new(problem, self.sweep.settings.dependent_launch)?;
+        let mut launch = launch::pinned(problem, self.sweep.settings.dependent_launch)?;
         let mut plan = self.plan(&work, launch.choice().kernel(kernel))?;
-        if let Some(unsliced) = launch.repeatable(problem, &plan) {
+        if let Some(unsliced) = launch::repeatable(launch, problem, &plan) {
             (launch, plan) = (unsliced, self.plan(&work, unsliced.choice().kernel(kernel))?);
         }
         let record = self.kernel_record(problem, &work, entry, Some(&plan));

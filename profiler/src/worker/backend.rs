@@ -22,6 +22,11 @@ const MAX_REASONS: usize = 100;
 
 /// One piece of work with its operands made.
 pub trait Bench {
+    /// Changes what plans the entrants, for the rest of the process.
+    fn change_dispatcher(&self, _change: &dyn Fn(&mut Dispatcher) -> Result<()>) -> Result<()> {
+        Err(Error::Unsupported("no kernel runs here".into()))
+    }
+
     /// Runs `entrant` once, and compares its result with the references if there are `options`.
     fn launch(&self, entrant: &Entrant, options: Option<&VerifyOptions>) -> Result<Option<Verification>>;
 

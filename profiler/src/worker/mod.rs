@@ -1,12 +1,14 @@
 //! Kernels run in a worker process. A CUDA fault spoils a process for good and a hung kernel cannot
 //! be cancelled, so a sweep, a suite or a tuning run replaces the worker and loses one row.
 
+mod arena;
 pub mod backend;
 mod on_gpu;
 mod on_host;
 pub mod protocol;
 mod serve;
 
+use std::collections::{BTreeMap, HashSet};
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -14,6 +16,8 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 use std::{env, thread};
 
+use falchion::{Dispatcher, Kernel, Tuning};
+use falchion_generator::Spec;
 use serde::de::DeserializeOwned;
 
 pub use self::on_host::on_host;
@@ -37,6 +41,9 @@ pub struct Worker {
     kind: OperationKind,
     setup: Setup,
     timeout: Option<Duration>,
+    /// Kernels that are neither built nor in the setup's specs.
+    admitted: BTreeMap<&'static str, &'static Kernel>,
+    tuning: Option<Tuning>,
     process: Option<Process>,
 }
 
@@ -45,12 +52,41 @@ struct Process {
     replies: Receiver<String>,
     /// The case that it holds operands for, and whether those are on the host.
     prepared: Option<(serde_json::Value, bool)>,
+    /// The admitted kernels that it has been told of.
+    learnt: HashSet<&'static str>,
+    is_tuned: bool,
 }
 
 impl Worker {
     /// `timeout` bounds each launch and timing, in place of a bound worked out from the work.
     pub fn new(kind: OperationKind, setup: Setup, timeout: Option<Duration>) -> Self {
-        Self { kind, setup, timeout, process: None }
+        Self { kind, setup, timeout, admitted: BTreeMap::new(), tuning: None, process: None }
+    }
+
+    /// Lets entrants name `kernel`, which this process has compiled, so that the worker finds it in the cache.
+    pub fn admit(&mut self, kernel: &'static Kernel) {
+        if !falchion::kernels().contains(kernel) {
+            self.admitted.insert(kernel.name(), kernel);
+        }
+    }
+
+    /// Has its picks follow the tuning of `dispatcher`.
+    pub fn follow(&mut self, dispatcher: &Dispatcher) {
+        self.tuning = dispatcher.tuning().cloned();
+        let names = dispatcher.tuning().into_iter().flat_map(Tuning::entries).flat_map(|entry| entry.kernel_names());
+        names.filter_map(|name| dispatcher.kernel(name)).for_each(|kernel| self.admit(kernel));
+    }
+
+    /// What `process` must be told before `entrants` can run: all that is admitted, if a tuning is new to it.
+    fn lesson(&self, process: &mut Process, entrants: &[Entrant]) -> Option<Step> {
+        let tuning = self.tuning.as_ref().filter(|_| !std::mem::replace(&mut process.is_tuned, true));
+        let mut kernels: Vec<_> = match tuning {
+            Some(_) => self.admitted.values().collect(),
+            None => entrants.iter().filter_map(|entrant| self.admitted.get(entrant.kernel_name()?)).collect(),
+        };
+        kernels.retain(|kernel| process.learnt.insert(kernel.name()));
+        let spec = (!kernels.is_empty()).then(|| Spec::yaml_for(kernels.iter().map(|kernel| kernel.instance())));
+        (spec.is_some() || tuning.is_some()).then(|| Step::Learn(spec, tuning.map(Tuning::to_string)))
     }
 
     /// Starts a problem of `kind`, which gets operands of its own.
@@ -119,6 +155,10 @@ impl Worker {
                 process.ask::<()>(&prepare, patience(work, &prepare))?;
                 process.prepared = operands.clone();
             }
+            if let Some(step) = self.lesson(&mut process, &request.entrants) {
+                // Without a cache that can be written, the worker compiles the kernels again.
+                process.ask::<()>(&Request { step, ..request.clone() }, Duration::MAX)?;
+            }
             let timeout = self.timeout.and_then(|each| match request.step {
                 Step::Save(_) => None,
                 Step::Survey(_) => Some(each.saturating_mul(request.entrants.len() as u32)),
@@ -182,7 +222,7 @@ impl Process {
                 }
             }
         });
-        Ok(Self { child, replies, prepared: None })
+        Ok(Self { child, replies, prepared: None, learnt: HashSet::new(), is_tuned: false })
     }
 
     fn ask<T: DeserializeOwned>(&mut self, request: &Request, patience: Duration) -> Result<T, Trouble> {

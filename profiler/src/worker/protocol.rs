@@ -2,16 +2,15 @@
 
 use std::path::PathBuf;
 
-use falchion::{Device, Plan};
+use falchion::Device;
+pub use falchion_tuner::arena::{Cause, Entrant, Trouble};
 use serde::{Deserialize, Serialize};
 
 use crate::cli::flags::Flags;
 use crate::cli::settings::Settings;
-use crate::engine::Error;
 use crate::engine::data::DataOptions;
 use crate::engine::measure::Method;
 use crate::engine::verify::VerifyOptions;
-use crate::kind::launch::Launch;
 use crate::roofline::Arithmetic;
 
 /// The only argument of a worker process.
@@ -66,50 +65,14 @@ impl Setup {
     }
 }
 
-/// Who does a piece of work.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Entrant {
-    /// One of falchion's kernels.
-    Kernel {
-        /// Its name.
-        name: String,
-        /// What is pinned besides.
-        launch: Launch,
-    },
-    /// falchion as a user calls it, with the dispatcher choosing the kernel.
-    Pick {
-        /// The kernel that it will choose.
-        name: String,
-        /// What is pinned.
-        launch: Launch,
-    },
-    /// The vendor's library.
-    Vendor,
-    /// A library on the CPU.
-    Host,
-}
-
-impl Entrant {
-    /// The kernel of `plan`, with all of that pinned.
-    pub fn of(plan: &Plan) -> Self {
-        Self::Kernel { name: plan.kernel().name().into(), launch: Launch::of(plan.choice()) }
-    }
-
-    /// Its kernel, if it is falchion.
-    pub fn kernel_name(&self) -> Option<&str> {
-        match self {
-            Self::Kernel { name, .. } | Self::Pick { name, .. } => Some(name),
-            Self::Vendor | Self::Host => None,
-        }
-    }
-}
-
 /// One call on a [`Bench`](super::backend::Bench), which says what each does.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "documented on the trait")]
 pub enum Step {
     /// Only makes the operands.
     Prepare,
+    /// A spec that the job has compiled, and the text of a tuning.
+    Learn(Option<String>, Option<String>),
     Launch(Option<VerifyOptions>),
     Time(Method),
     Survey(usize),
@@ -131,40 +94,4 @@ pub struct Request {
     pub entrants: Vec<Entrant>,
     /// What to do.
     pub step: Step,
-}
-
-/// Why a step gave no result.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Trouble {
-    /// What follows from it.
-    pub cause: Cause,
-    /// For the row's note.
-    pub message: String,
-}
-
-/// What follows from a [`Trouble`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Cause {
-    /// The provider or the memory cannot take the work. Nothing is wrong.
-    Unable,
-    /// The work makes no sense.
-    Invalid,
-    /// Something broke, and the worker is replaced before the next step.
-    Fault,
-    /// The sweep cannot go on.
-    Stop,
-}
-
-impl From<Error> for Trouble {
-    fn from(error: Error) -> Self {
-        let cause = match &error {
-            Error::NoGpu(_) | Error::Library(falchion::Error::NoGpu(_)) => Cause::Stop,
-            Error::Unsupported(_) | Error::OutOfMemory { .. } | Error::Library(falchion::Error::Unsupported(_)) => {
-                Cause::Unable
-            }
-            Error::Invalid(_) | Error::Library(falchion::Error::InvalidArgument { .. }) => Cause::Invalid,
-            _ => Cause::Fault,
-        };
-        Self { cause, message: error.to_string() }
-    }
 }

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::sync::mpsc;
 use std::{process, thread};
 
+use falchion::jit;
 use serde_json::{Value, json};
 
 use super::backend::{Backend, Bench};
@@ -46,11 +47,20 @@ fn answer<'a>(backend: &'a dyn Backend, bench: &mut Option<Box<dyn Bench + 'a>>,
     let bench = bench.as_ref().ok_or_else(malformed)?;
     Ok(match step {
         Step::Prepare => Value::Null,
+        Step::Learn(spec, tuning) => json!(learn(&**bench, spec.as_deref(), tuning.as_deref())?),
         Step::Launch(options) => json!(bench.launch(first, options.as_ref())?),
         Step::Time(method) => json!(bench.time(&entrants, &method)?),
         Step::Survey(keep) => json!(bench.survey(&entrants, keep)?),
         Step::Name => json!(bench.name(first)?),
         Step::Count(arithmetic) => json!(bench.count(first, arithmetic)?),
         Step::Save(prefix) => json!(bench.save(&prefix)?),
+    })
+}
+
+fn learn(bench: &dyn Bench, spec: Option<&str>, tuning: Option<&str>) -> Result<()> {
+    let compiled = spec.map(jit::compile_text).transpose().map_err(|error| Error::Invalid(error.to_string()))?;
+    bench.change_dispatcher(&|dispatcher| {
+        compiled.iter().for_each(|compiled| dispatcher.add_kernels(compiled.kernels()));
+        Ok(tuning.map_or(Ok(()), |text| dispatcher.set_tuning(text.parse()?))?)
     })
 }

@@ -75,6 +75,6 @@ const _: () = {
     crosses_threads::<(Gemm, GroupedGemm, Conv, Blas3, Matrix, MatrixMut, SparseMatrix, Workspace)>();
 };
 
-fn seeded(cases: u32) -> Config {
+pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }

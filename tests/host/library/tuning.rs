@@ -74,6 +74,70 @@ fn an_entry_serves_padded_strides_and_built_in_epilogues() {
 }
 
 #[test]
+fn the_narrowest_range_that_holds_m_serves() {
+    let (mut tuning, layer) = (Tuning::new(&Device::h100()), |m| gemm(m, 4096, 4096));
+    for (m, time_us) in [(1..=512, 1.0), (17..=32, 2.0), (20..=20, 3.0), (25..=40, 4.0)] {
+        tuning.record_range(&layer(*m.end()), m, winner(), time_us).unwrap();
+    }
+    let text = tuning.to_string();
+    assert!(text.starts_with("falchion tuning 2\n") && text.contains("gemm m=17-32 n=4096"), "{text}");
+    assert_eq!(text.replace("17-32", " 17 – 32").parse(), Ok(tuning.clone()));
+    let served = |tuning: &Tuning, m| tuning.get(&layer(m)).and_then(|entry| entry.time_us()).unwrap_or(0.0);
+    assert_eq!([1, 16, 17, 20, 24, 25, 41, 512, 513].map(|m| served(&tuning, m)), [1., 1., 2., 3., 2., 4., 1., 1., 0.]);
+    assert_eq!(tuning.get(&layer(18).activation(Activation::Relu)).unwrap().m(), 17..=32);
+    assert!(tuning.get(&gemm(18, 4096, 2048)).is_none());
+    assert_eq!(following(tuning.clone()).plan(&layer(300)).unwrap().choice().split, winner().split);
+    assert_mentions(&tuning.record_range(&layer(8), 9..=16, winner(), 1.0).unwrap_err(), &["`m`", "9..=16", "8"]);
+    tuning.retain(|entry| entry.m() != (1..=512));
+    assert_eq!([1, 17, 40].map(|m| served(&tuning, m)), [0.0, 2.0, 4.0]);
+}
+
+#[test]
+fn a_program_that_lacks_a_winner_follows_its_fallback() {
+    let own: &[falchion::Kernel] = include!(concat!(env!("OUT_DIR"), "/own_spec.rs"));
+    let runs = |kernel| h100().plan(&problem().choice(Choice::default().kernel(kernel))).is_ok();
+    let new = own.iter().find(|kernel| h100().kernel(kernel.name()).is_none() && runs(kernel)).unwrap();
+    let mut tuning = tuning_of(&problem(), Choice::default().kernel(new));
+    tuning.fall_back_on(&tuning_of(&problem(), winner()));
+    let text = tuning.to_string();
+    assert!(text.starts_with("falchion tuning 2\n") && text.contains("time_us=12.346 else kernel="), "{text}");
+    let mut dispatcher = following(text.parse().unwrap());
+    assert_eq!(dispatcher.plan(&problem()).unwrap().choice(), winner());
+    dispatcher.add_kernels(own);
+    assert_eq!(dispatcher.plan(&problem()).unwrap().kernel(), new);
+    let neither = text.replace(bf16_kernel().name(), "gemm_gone").parse().unwrap();
+    assert_mentions(&h100().set_tuning(neither).unwrap_err(), &[new.name(), "add_kernels"]);
+}
+
+#[test]
+fn the_spec_beside_a_file_has_its_winners_and_no_others() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("app.tuning");
+    let spec = Tuning::spec_beside(&path);
+    assert_eq!(
+        [&spec, &Tuning::spec_beside("v1.2")],
+        [&folder.path().join("app.winners.yaml"), &"v1.2.winners.yaml".into()]
+    );
+    let own: &[falchion::Kernel] = include!(concat!(env!("OUT_DIR"), "/own_spec.rs"));
+    let new = own.iter().find(|kernel| h100().kernel(kernel.name()).is_none()).unwrap();
+    let add = |m, kernel, known: &[_]| {
+        tuning_of(&gemm(m, 64, 64), Choice::default().kernel(kernel)).add_to_files(&path, &spec, known).unwrap();
+        falchion_generator::Spec::read(&spec).unwrap().instances().to_vec()
+    };
+    assert_eq!(add(1, new, &[new]), [new.instance().clone()]);
+    assert!(add(2, bf16_kernel(), &[]).contains(new.instance()), "only the spec still describes it");
+    let compiled = Tuning::load(&path).unwrap().compile_winners(&spec, |name| h100().kernel(name).is_some());
+    assert_eq!(compiled.unwrap(), std::slice::from_ref(new));
+    assert_eq!(add(1, bf16_kernel(), &[]), [bf16_kernel().instance().clone()]);
+
+    let (before, other) = (fs::read(&path).unwrap(), tuning_of(&problem(), winner()));
+    fs::write(&spec, "my notes").unwrap();
+    assert_mentions(&other.add_to_files(&path, &spec, &[]).unwrap_err(), &["app.winners.yaml:1"]);
+    assert_mentions(&other.add_to_files(&path, &path, &[]).unwrap_err(), &["two files"]);
+    assert_eq!((fs::read(&path).unwrap(), fs::read(&spec).unwrap()), (before, b"my notes".into()));
+}
+
+#[test]
 fn the_callers_pins_win() {
     let dispatcher = following(tuning_of(&problem(), winner()));
     let planned = |choice| dispatcher.plan(&problem().choice(choice)).unwrap().choice();
@@ -155,7 +219,7 @@ fn files_as_people_save_them_read_like_clean_ones() {
 
 #[test]
 fn mistakes_give_the_line_and_the_way_out() {
-    assert_mentions(&refusal("falchion tuning 2\nsomething else"), &[":1:", "version 2", "version 1", "upgrade"]);
+    assert_mentions(&refusal("falchion tuning 3\nsomething else"), &[":1:", "version 3", "version 2", "upgrade"]);
     assert_mentions(&refusal(""), &["falchion tuning 1"]);
     assert_mentions(&refusal("kernels:\n"), &["falchion tuning 1"]);
     assert_mentions(&refusal("falchion tuning 1\n"), &["GPU is not named"]);
@@ -163,6 +227,10 @@ fn mistakes_give_the_line_and_the_way_out() {
     assert_mentions(&refusal(&format!("{VERSION_1}{}", "x".repeat(5000))), &["4096 bytes"]);
     let with = |old, new| refusal(&VERSION_1.replacen(old, new, 1));
     assert_mentions(&with("m=16", "m=-16"), &[":5:", "`m=-16`"]);
+    assert_mentions(&with("m=16", "m=1..16"), &[":5:", "such as 17-32"]);
+    assert_mentions(&with("m=16", "m=32-17"), &[":5:", "write 17-32"]);
+    assert_mentions(&with("n=6144", "n=1-6144"), &[":5:", "`n=1-6144`"]);
+    assert_mentions(&with("band=1", "band=1 else"), &[":5:", "`kernel=` is missing"]);
     assert_mentions(&with("m=16", "m=16 m=17"), &[":5:", "twice"]);
     assert_mentions(&with("m=16", "m=512"), &[":6:", "another entry"]);
     assert_mentions(&with(" n=6144", ""), &["`n=` is missing"]);
@@ -194,7 +262,7 @@ fn a_file_that_cannot_be_added_to_is_left_alone() {
     let folder = tempfile::tempdir().unwrap();
     let (path, tuning) = (folder.path().join("app.tuning"), tuning_of(&problem(), winner()));
     assert_mentions(&Tuning::load(&path).unwrap_err(), &["cannot read", "app.tuning"]);
-    for (text, reason) in [(VERSION_1, "NVIDIA H200"), ("falchion tuning 2", "version 2"), ("notes", "app.tuning:1")] {
+    for (text, reason) in [(VERSION_1, "NVIDIA H200"), ("falchion tuning 3", "version 3"), ("notes", "app.tuning:1")] {
         fs::write(&path, text).unwrap();
         assert_mentions(&tuning.add_to_file(&path).unwrap_err(), &[reason]);
         assert_eq!(fs::read_to_string(&path).unwrap(), text);

@@ -22,6 +22,7 @@ mod spgemm;
 mod spreadsheets;
 mod suites;
 mod survival;
+mod tuning;
 mod ways_out;
 
 use std::collections::BTreeMap;

@@ -4,7 +4,7 @@
 //! variables, which workers inherit, say what goes wrong; see [`setting`]. Every step on a GPU is
 //! added to `steps.jsonl` in the working folder.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
@@ -12,7 +12,7 @@ use std::process::{self, ExitCode};
 use std::{env, thread};
 
 use falchion::cudarc::driver::{DriverError, sys};
-use falchion::{Device, Instance};
+use falchion::{Device, Dispatcher, Instance, Plan};
 use falchion_profiler::cli::words;
 use falchion_profiler::engine::Workload;
 use falchion_profiler::engine::gemm::Case;
@@ -36,6 +36,7 @@ const MEMORY_BYTES: u64 = 80 << 30;
 /// | `FAULT`, `ABORT`, `HANG` | the kernel that faults, takes its process down, or never returns |
 /// | `FAULT_WHEN_TIMED` | the kernel that passes and then faults |
 /// | `WRONG`, `SLOW` | the kernel that the device reference rejects, or that takes twice as long |
+/// | `MODEL` | if set, plans take what the cost model says; if `new`, half of that where the kernel is not built in |
 /// | `SPOIL` | the damage done to the host provider's last element |
 /// | `STATUS` | the file that gets what Linux knows of the process as it ends |
 fn setting(name: &str) -> Option<String> {
@@ -54,6 +55,8 @@ fn main() -> ExitCode {
 struct Machine {
     /// As with CUDA, a fault spoils every later call in the process.
     faulted: Cell<bool>,
+    /// Made with the first operands.
+    dispatcher: RefCell<Option<Dispatcher>>,
 }
 
 impl Backend for Machine {
@@ -91,6 +94,10 @@ impl Backend for Machine {
     }
 
     fn on_gpu(&self, setup: &Setup, _: OperationKind, case: &Value) -> Result<Box<dyn Bench + '_>> {
+        if self.dispatcher.borrow().is_none() {
+            let catalog = Catalog::load(self, &setup.specs).expect("the job has compiled them");
+            self.dispatcher.replace(Some(catalog.dispatcher(&self.limits(setup.ordinal.unwrap_or(0))?)));
+        }
         let bench = Simulated { machine: self, setup: setup.clone(), case: gemm::case(case) };
         bench.step(json!({ "step": "prepare" }))?;
         match bench.case.bytes() as u64 {
@@ -123,12 +130,30 @@ impl Simulated<'_> {
         if self.machine.faulted.get() { Err(Error::Driver { call: "cuStreamQuery", source }) } else { Ok(()) }
     }
 
+    /// What this process would run for `entrant`, if that is falchion.
+    fn plan(&self, entrant: &Entrant) -> Result<Option<Plan>> {
+        let dispatcher = self.machine.dispatcher.borrow();
+        let dispatcher = dispatcher.as_ref().expect("there are operands");
+        let choice = match entrant {
+            Entrant::Kernel { name, launch } => launch
+                .choice()
+                .kernel(dispatcher.kernel(name).ok_or_else(|| Error::Invalid(format!("{name} is gone")))?),
+            Entrant::Pick { launch, .. } => launch.choice(),
+            _ => return Ok(None),
+        };
+        Ok(Some(self.case.plan(dispatcher, choice)?))
+    }
+
     fn has_vendor(&self) -> bool {
         setting("NO_VENDOR").is_none_or(|dtype| self.case.a.dtype.name() != dtype)
     }
 }
 
 impl Bench for Simulated<'_> {
+    fn change_dispatcher(&self, change: &dyn Fn(&mut Dispatcher) -> Result<()>) -> Result<()> {
+        change(self.machine.dispatcher.borrow_mut().as_mut().expect("there are operands"))
+    }
+
     fn launch(&self, entrant: &Entrant, options: Option<&VerifyOptions>) -> Result<Option<Verification>> {
         self.machine.faulted.update(|faulted| faulted || is(entrant, "FAULT"));
         self.step(json!({ "step": "launch", "entrant": entrant, "verify": options }))?;
@@ -169,7 +194,16 @@ impl Bench for Simulated<'_> {
             },
             _ => 600.0,
         };
-        Ok(entrants.iter().map(runtime_us).map(|us| Timing::of(vec![us - 1.0, us, us + 1.0], 1)).collect())
+        let timing = |entrant| {
+            let modelled = setting("MODEL").map(|_| self.plan(entrant)).transpose()?.flatten().map(|plan| {
+                let is_favoured =
+                    setting("MODEL").is_some_and(|it| it == "new") && !falchion::kernels().contains(plan.kernel());
+                plan.predicted_us() / if is_favoured { 2.0 } else { 1.0 }
+            });
+            let us = modelled.unwrap_or_else(|| runtime_us(entrant));
+            Ok(Timing::of(vec![us - 1.0, us, us + 1.0], 1))
+        };
+        entrants.iter().map(timing).collect()
     }
 
     fn save(&self, prefix: &Path) -> Result<()> {

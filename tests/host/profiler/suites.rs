@@ -148,7 +148,8 @@ fn a_suite_times_the_dispatchers_pick_in_turns_with_the_baseline() {
 
 #[test]
 fn tuning_goes_on_without_a_kernel_that_faults() {
-    let tune = "--mode=tune --A=bf16:row --B=bf16:column --D=bf16:row --m=2048,4096 --k=64 --output=out";
+    let tune =
+        "--mode=tune --A=bf16:row --B=bf16:column --D=bf16:row --m=2048,4096 --k=64 --new-kernels=0 --output=out";
     let winners = |desk: &Desk| {
         let tuning = falchion::Tuning::load(desk.path("out.tuning")).unwrap();
         tuning.entries().iter().map(|entry| entry.kernel_name().to_owned()).collect::<Vec<_>>()

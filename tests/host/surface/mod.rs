@@ -37,6 +37,7 @@ fn rust_items() {
     insta::assert_snapshot!("library_jit", list("library", "jit"));
     insta::assert_snapshot!("generator", list("generator", "lib"));
     insta::assert_snapshot!("roofline", list("profiler/roofline", "lib"));
+    insta::assert_snapshot!("tuner", list("profiler/tuner", "lib"));
     assert_eq!(list("profiler", "lib"), "", "the profiler is a command");
 }
 

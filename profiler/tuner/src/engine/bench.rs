@@ -12,7 +12,7 @@ use once_cell::unsync::OnceCell;
 use super::data::{DataOptions, Distribution, Recipe};
 use super::element::poison;
 use super::gpu::{Gpu, Region, Workspace};
-use super::measure::{Accuracy, Contender, Method, Stopwatch, Timing};
+use super::measure::{Accuracy, Contender, Glance, Method, Stopwatch, Timing};
 use super::reference::Reference;
 use super::slot::{Contents, Role, Slot};
 use super::tensor::DeviceTensor;
@@ -211,9 +211,14 @@ impl<'s> Bench<'s> {
         self.stopwatch()?.time(contenders, method)
     }
 
+    /// A quick look at every contender, fastest first. At least `keep` of them run in bursts.
+    pub fn survey(&self, contenders: &[&Contender], keep: usize) -> Result<Vec<Glance>> {
+        self.stopwatch()?.survey(contenders, keep)
+    }
+
     /// The `keep` fastest contenders by a quick look, fastest first: their indices and rough times.
     pub fn screen(&self, contenders: &[&Contender], keep: usize) -> Result<Vec<(usize, f64)>> {
-        let glances = self.stopwatch()?.survey(contenders, keep)?;
+        let glances = self.survey(contenders, keep)?;
         Ok(glances.iter().take(keep).map(|glance| (glance.index, glance.runtime_us)).collect())
     }
 

@@ -1,6 +1,7 @@
 //! Loads and launches the profiler's own kernels, which `build.rs` compiles from `cuda/`.
 
 use std::ffi::CStr;
+use std::marker::PhantomData;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use super::Gpu;
 use crate::engine::{During, Error, Result};
 
 /// One source's machine code for Ampere and for Hopper, and its PTX.
-pub(crate) type Images = [&'static [u8]; 3];
+pub type Images = [&'static [u8]; 3];
 
 pub(super) const ENGINE: Images = [
     include_bytes!(concat!(env!("OUT_DIR"), "/engine.sm_80.cubin")),
@@ -24,10 +25,14 @@ pub(super) const ENGINE: Images = [
 const BLOCK_THREADS: u32 = 256;
 
 /// Code that is loaded on a GPU.
-pub(crate) struct Module {
+pub struct Module {
     context: Arc<CudaContext>,
     module: sys::CUmodule,
 }
+
+/// A kernel of a [`Module`].
+#[derive(Clone, Copy)]
+pub struct Function<'m>(sys::CUfunction, PhantomData<&'m Module>);
 
 impl Module {
     /// Loads whichever of the images that `build.rs` made suits the GPU.
@@ -59,12 +64,12 @@ impl Module {
     }
 
     /// One of its kernels, for as long as it is loaded.
-    pub fn function(&self, name: &CStr) -> Result<sys::CUfunction> {
+    pub fn function(&self, name: &CStr) -> Result<Function<'_>> {
         let mut function = null_mut();
         // SAFETY: the module is loaded, and the name ends with a NUL.
         unsafe { sys::cuModuleGetFunction(&raw mut function, self.module, name.as_ptr()) }
             .during("cuModuleGetFunction")?;
-        Ok(function)
+        Ok(Function(function, PhantomData))
     }
 }
 
@@ -97,9 +102,9 @@ impl Gpu {
     }
 
     /// The same for a kernel of another [`Module`], which outlives it.
-    pub(crate) fn launch_function<P>(
+    pub fn launch_function<P>(
         &self,
-        function: sys::CUfunction,
+        Function(function, _): Function,
         blocks: u32,
         threads: u32,
         parameter: &P,

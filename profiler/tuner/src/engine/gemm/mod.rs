@@ -4,6 +4,7 @@ mod call;
 mod case;
 pub(super) mod cublaslt;
 mod epilogue;
+#[cfg(feature = "host")]
 pub mod host;
 pub(super) mod reference;
 pub(super) mod tolerance;

@@ -16,7 +16,7 @@ use once_cell::unsync::OnceCell;
 
 pub use info::{GpuInfo, devices};
 pub use memory::{Buffer, Placement, Region, Workspace};
-pub(crate) use programs::{Images, Module};
+pub use programs::{Function, Images, Module};
 
 use super::error::During;
 use super::verify::Inspector;
@@ -27,6 +27,8 @@ pub struct Gpu {
     info: GpuInfo,
     stream: Arc<CudaStream>,
     programs: Module,
+    /// The freed memory that the device's pool kept before this was opened.
+    retained_before: u64,
     inspector: OnceCell<Inspector>,
     /// Zeros that are read to empty the L2.
     ballast: OnceCell<Buffer>,
@@ -47,9 +49,9 @@ impl Gpu {
         // graph capture.
         unsafe { context.disable_event_tracking() };
         let stream = context.new_stream().during("cuStreamCreate")?;
-        memory::retain_freed_memory(&context)?;
         Ok(Self {
             programs: Module::load(&context, info.compute_capability, programs::ENGINE)?,
+            retained_before: memory::retain_freed_memory(&context, memory::RETAINED_BYTES)?,
             info,
             stream,
             inspector: OnceCell::new(),

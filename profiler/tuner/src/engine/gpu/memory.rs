@@ -14,7 +14,7 @@ const GUARD_BYTES: u64 = 8 << 10;
 /// Of every region, and so of every operand that asks for no offset.
 const ALIGNMENT_BYTES: u64 = 512;
 /// Freed memory that the driver's pool keeps, so that a sweep rarely maps memory.
-const RETAINED_BYTES: u64 = 4 << 30;
+pub(super) const RETAINED_BYTES: u64 = 4 << 30;
 
 /// How operands are allocated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,20 +47,27 @@ impl Buffer {
     }
 }
 
-pub(super) fn retain_freed_memory(context: &CudaContext) -> Result<()> {
-    if !context.has_async_alloc() {
-        return Ok(());
-    }
-    let mut threshold = RETAINED_BYTES;
+/// Has the device's pool keep this much freed memory, and gives what it kept before.
+pub(super) fn retain_freed_memory(context: &CudaContext, mut bytes: u64) -> Result<u64> {
+    let mut before = 0_u64;
     let attribute = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
-    // SAFETY: the device is the context's, and this attribute is a 64-bit integer.
-    unsafe {
-        let pool = device::get_mem_pool(context.cu_device()).during("cuDeviceGetMemPool")?;
-        sys::cuMemPoolSetAttribute(pool, attribute, (&raw mut threshold).cast()).during("cuMemPoolSetAttribute")
+    if context.has_async_alloc() {
+        // SAFETY: the device is the context's, and this attribute is a 64-bit integer.
+        unsafe {
+            let pool = device::get_mem_pool(context.cu_device()).during("cuDeviceGetMemPool")?;
+            sys::cuMemPoolGetAttribute(pool, attribute, (&raw mut before).cast()).during("cuMemPoolGetAttribute")?;
+            sys::cuMemPoolSetAttribute(pool, attribute, (&raw mut bytes).cast()).during("cuMemPoolSetAttribute")?;
+        }
     }
+    Ok(before)
 }
 
 impl Gpu {
+    /// Sets the device's pool as it was found, so that the next wait frees what it has kept.
+    pub fn restore_pool(&self) -> Result<()> {
+        retain_freed_memory(self.stream.context(), self.retained_before).map(drop)
+    }
+
     /// Allocates memory with unknown contents.
     pub fn allocate(&self, bytes: u64) -> Result<Buffer> {
         let out_of_memory = || {
@@ -82,7 +89,7 @@ impl Gpu {
     }
 
     /// Enqueues setting every byte of a region of a live buffer.
-    pub(crate) fn set_bytes(&self, Region { address, bytes }: Region, byte: u8) -> Result<()> {
+    pub fn set_bytes(&self, Region { address, bytes }: Region, byte: u8) -> Result<()> {
         if bytes == 0 {
             return Ok(());
         }

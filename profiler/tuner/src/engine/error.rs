@@ -94,7 +94,8 @@ impl Error {
 }
 
 /// Names the driver call behind an error.
-pub(crate) trait During<T> {
+pub trait During<T> {
+    /// `call` is what was being done.
     fn during(self, call: &'static str) -> Result<T>;
 }
 

@@ -24,7 +24,6 @@ pub mod verify;
 pub mod workload;
 
 pub use bench::Bench;
-pub(crate) use error::During;
-pub use error::{Error, Result};
+pub use error::{During, Error, Result};
 pub use session::Session;
 pub use workload::Workload;

@@ -2,6 +2,7 @@
 #![expect(unsafe_code, reason = "a call views operands by their addresses")]
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
 use falchion::{Candidate, Choice, Dispatcher, Handle, Kind, Operation, Plan, Tuning, Types};
 
@@ -83,6 +84,9 @@ pub trait Workload: fmt::Debug + fmt::Display {
     }
 }
 
+/// A range of m.
+pub type Rows = RangeInclusive<usize>;
+
 /// What is done with an operation that has no memory.
 pub type Inspection<'a> = &'a mut dyn FnMut(&dyn Plannable) -> falchion::Result<()>;
 
@@ -92,8 +96,8 @@ pub trait Plannable {
     fn plan(&self, dispatcher: &Dispatcher) -> falchion::Result<Plan>;
     /// [`Dispatcher::candidates`].
     fn candidates(&self, dispatcher: &Dispatcher) -> falchion::Result<Vec<Candidate>>;
-    /// [`Tuning::record`].
-    fn record(&self, tuning: &mut Tuning, choice: Choice, time_us: f64) -> falchion::Result<()>;
+    /// [`Tuning::record`], or with a range [`Tuning::record_range`].
+    fn record(&self, tuning: &mut Tuning, m: Option<Rows>, choice: Choice, time_us: f64) -> falchion::Result<()>;
 }
 
 /// Any of the library's operations.
@@ -113,8 +117,11 @@ impl<T: Operation> Plannable for T {
         dispatcher.candidates(self)
     }
 
-    fn record(&self, tuning: &mut Tuning, choice: Choice, time_us: f64) -> falchion::Result<()> {
-        tuning.record(self, choice, time_us)
+    fn record(&self, tuning: &mut Tuning, m: Option<Rows>, choice: Choice, time_us: f64) -> falchion::Result<()> {
+        match m {
+            Some(m) => tuning.record_range(self, m, choice, time_us),
+            None => tuning.record(self, choice, time_us),
+        }
     }
 }
 
