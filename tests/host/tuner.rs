@@ -115,9 +115,9 @@ fn a_run_that_is_cancelled_keeps_its_winners_and_they_load_again() {
     Winners::load(&path, &dispatcher).unwrap().apply(&mut dispatcher).unwrap();
     assert_eq!(dispatcher.tuning(), Some(tuner.winners().tuning()));
 
-    // Later winners add to those that a dispatcher follows.
+    // A later run starts with what is missing, and adds to what a dispatcher follows.
     let mut later = Tuner::new(&dispatcher).new_kernels(0);
-    later.run_in(&mut Modelled(h100()), &tasks[2..], &mut |_, _| ControlFlow::Continue(())).unwrap();
+    later.run_in(&mut Modelled(h100()), &tasks, &mut |_, _| ControlFlow::Break(())).unwrap();
     later.winners().apply(&mut dispatcher).unwrap();
     assert_eq!(dispatcher.tuning().unwrap().entries().len(), 3);
     let mut other = Dispatcher::new(Device::h200());

@@ -39,7 +39,7 @@ impl Tuning {
             let earlier = read(spec)?;
             let known = kernels.iter().map(|kernel| kernel.instance()).chain(earlier.instances());
             let known = by_name(known.chain(crate::offers().map(|(_, instance)| instance)));
-            let mut written = None;
+            let mut written = std::fs::read_to_string(spec).ok();
             let mut write_spec = |tunings: &[&Self]| {
                 let entries = tunings.iter().flat_map(|tuning| &tuning.entries);
                 let winners: Vec<_> = entries.filter_map(|entry| known.get(entry.kernel_name()).copied()).collect();

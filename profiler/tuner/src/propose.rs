@@ -11,20 +11,9 @@ const HEIGHTS: [u32; 4] = [64, 128, 192, 256];
 const MAX_WIDTH: u32 = 256;
 /// The widths of a broad search are multiples of this. Half of it is tried next to a leader.
 const WIDTH_STEP: u32 = 16;
-const CLUSTERS: [[u32; 3]; 12] = [
-    [1, 1, 1],
-    [2, 1, 1],
-    [1, 2, 1],
-    [1, 1, 2],
-    [3, 1, 1],
-    [1, 3, 1],
-    [1, 1, 3],
-    [2, 2, 1],
-    [4, 1, 1],
-    [1, 4, 1],
-    [1, 1, 4],
-    [2, 1, 2],
-];
+/// Those that shipped kernels have, and so the GPU tests cover.
+const CLUSTERS: [[u32; 3]; 10] =
+    [[1, 1, 1], [2, 1, 1], [1, 2, 1], [1, 1, 2], [1, 1, 3], [2, 2, 1], [4, 1, 1], [1, 4, 1], [1, 1, 4], [2, 1, 2]];
 /// A kernel is proposed if the cost model gives it at most this multiple of the time to beat.
 const HOPE: f64 = 1.12;
 
@@ -138,7 +127,10 @@ pub fn plans_of(workload: &dyn Workload, dispatcher: &Dispatcher, kernel: &'stat
 
 /// Those of `sketches` that can run the problem, fastest first.
 fn rated(workload: &dyn Workload, dispatcher: &Dispatcher, sketches: &[&'static Kernel]) -> Vec<Rated> {
-    let rate = |&sketch| Some((sketch, plans_of(workload, dispatcher, sketch).first()?.predicted_us()));
+    // With one tile for each block, there are no turns to take.
+    let has_point = |plan: &Plan| plan.kernel().instance().schedule != Schedule::Pingpong || plan.waves() > 1.0;
+    let rate =
+        |&sketch| Some((sketch, plans_of(workload, dispatcher, sketch).into_iter().find(has_point)?.predicted_us()));
     let mut all: Vec<_> = sketches.iter().filter_map(rate).collect();
     all.sort_by(|a, b| a.1.total_cmp(&b.1));
     all

@@ -139,6 +139,24 @@ fn finished_rows_outlast_a_signal_and_resume_does_the_rest() {
     }
 }
 
+#[cfg(unix)]
+#[test]
+fn the_winners_before_an_interrupt_are_kept() {
+    let half = falchion::kernels().iter().find(|kernel| kernel.name().contains("wgmma_f16_f16_f32_f16")).unwrap();
+    let desk = Desk::simulated().with("HANG", half.name());
+    let falchion::Layouts { a, b, d } = half.instance().layouts;
+    desk.write(
+        "two.csv",
+        format!("m,n,k,A,B,D\n64,64,64,bf16:row,bf16:column,bf16:row\n64,64,64,f16:{a},f16:{b},f16:{d}\n"),
+    );
+    let flags = format!("--mode=tune --suite=two.csv --kernels=KERNEL,{}", half.name());
+    let (mut child, _) = stuck(&desk, &flags, half.name());
+    assert!(Command::new("sh").args(["-c", &format!("kill -INT -{}", child.id())]).status().unwrap().success());
+    assert!(!child.wait().unwrap().success());
+    assert_eq!(falchion::Tuning::load(desk.path("falchion.tuning")).unwrap().entries().len(), 1);
+    assert!(desk.read("falchion.winners.yaml").contains(super::kernel().name()));
+}
+
 #[test]
 fn resume_mends_files_that_were_cut_anywhere() {
     let desk = Desk::simulated();

@@ -96,6 +96,8 @@ pub trait Plannable {
     fn plan(&self, dispatcher: &Dispatcher) -> falchion::Result<Plan>;
     /// [`Dispatcher::candidates`].
     fn candidates(&self, dispatcher: &Dispatcher) -> falchion::Result<Vec<Candidate>>;
+    /// Whether [`Tuning::get`] finds an entry.
+    fn is_in(&self, tuning: &Tuning) -> bool;
     /// [`Tuning::record`], or with a range [`Tuning::record_range`].
     fn record(&self, tuning: &mut Tuning, m: Option<Rows>, choice: Choice, time_us: f64) -> falchion::Result<()>;
 }
@@ -115,6 +117,10 @@ impl<T: Operation> Plannable for T {
 
     fn candidates(&self, dispatcher: &Dispatcher) -> falchion::Result<Vec<Candidate>> {
         dispatcher.candidates(self)
+    }
+
+    fn is_in(&self, tuning: &Tuning) -> bool {
+        tuning.get(self).is_some()
     }
 
     fn record(&self, tuning: &mut Tuning, m: Option<Rows>, choice: Choice, time_us: f64) -> falchion::Result<()> {

@@ -36,7 +36,8 @@ impl Tuner {
     /// How many kernels are proposed for a problem, unless [`new_kernels`](Self::new_kernels) says otherwise.
     pub const NEW_KERNELS: usize = 24;
 
-    /// Starts from the kernels of `dispatcher`. If that follows a tuning, its plans take part.
+    /// Starts from the kernels of `dispatcher`. If that follows a tuning, its plans take part, and the problems
+    /// that it lacks come first.
     pub fn new(dispatcher: &Dispatcher) -> Self {
         let (mut untuned, empty) = (dispatcher.clone(), Tuning::new(dispatcher.device()));
         untuned.set_tuning(empty.clone()).expect("it is for this GPU, and names no kernel");

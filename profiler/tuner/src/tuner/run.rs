@@ -95,7 +95,9 @@ impl<'a, 'o> Run<'a, 'o> {
             proposed: HashSet::new(),
             tried: HashSet::new(),
         };
-        let (mut queue, mut finished): (VecDeque<_>, _) = (tasks.iter().map(entry).collect(), 0);
+        // What an earlier run did not reach comes first.
+        let (again, fresh): (Vec<_>, Vec<_>) = tasks.iter().partition(|task| self.is_tuned(task));
+        let (mut queue, mut finished): (VecDeque<_>, _) = (fresh.into_iter().chain(again).map(entry).collect(), 0);
         while !queue.is_empty() && !self.is_cancelled {
             if self.start.elapsed() >= self.tuner.budget {
                 let unseen = queue.iter().filter(|entry| !entry.is_visited).count();
@@ -127,6 +129,16 @@ impl<'a, 'o> Run<'a, 'o> {
             }
         }
         Ok(finished + queue.iter().filter(|entry| entry.standing.winner.is_some()).count())
+    }
+
+    /// Whether the caller's tuning has an entry for `task`.
+    fn is_tuned(&self, task: &Task) -> bool {
+        let mut is_tuned = false;
+        let inspected = task.workload().inspect(Choice::default(), &mut |operation| {
+            is_tuned = self.tuner.given.tuning().is_some_and(|tuning| operation.is_in(tuning));
+            Ok(())
+        });
+        inspected.is_ok() && is_tuned
     }
 
     fn collect(&mut self, patience: Duration) {
