@@ -16,6 +16,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from itertools import accumulate
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -83,8 +84,8 @@ def sparse(row: Row) -> Maker:
         a = torch._cslt_compress(groups.scatter(2, groups.abs().topk(2, largest=False).indices, 0).view(m, k))
         b = normal(row["B"], n, k).T if row["B"].endswith(":column") else normal(row["B"], k, n)
         if not fastest:
-            fastest.extend(torch._C._cusparselt.mm_search(a, b, None, None, None, is_transposed)[:3])
-        options = dict(zip(("alg_id", "split_k", "split_k_mode"), fastest, strict=True))
+            fastest.extend(torch._C._cusparselt.mm_search(a, b, None, None, None, is_transposed)[:3])  # type: ignore[attr-defined]
+        options: dict[str, Any] = dict(zip(("alg_id", "split_k", "split_k_mode"), fastest, strict=True))
         return lambda: torch._cslt_sparse_mm(a, b, transpose_result=is_transposed, **options), a.nbytes + b.nbytes
 
     return make

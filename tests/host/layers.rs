@@ -87,8 +87,16 @@ fn circles(source: &Path) -> Vec<String> {
 #[test]
 fn no_crate_has_an_import_circle() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let crates =
-        ["generator/core", "generator", "library", "library/capi", "profiler", "profiler/roofline", "profiler/tuner"];
+    let crates = [
+        "generator/core",
+        "generator",
+        "library",
+        "library/capi",
+        "library/python",
+        "profiler",
+        "profiler/roofline",
+        "profiler/tuner",
+    ];
     let found = crates.map(|folder| (folder, circles(&root.join(folder).join("src")).join(", ")));
     let found: Vec<_> = found.iter().filter(|(_, imports)| !imports.is_empty()).collect();
     assert!(found.is_empty(), "move what is shared to a lower layer: {found:#?}");

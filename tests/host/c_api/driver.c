@@ -144,6 +144,11 @@ int cuTensorMapEncodeTiled(void *map, int type, unsigned rank, void *address, co
   return ++mock.maps, SUCCESS;
 }
 
+int cuTensorMapEncodeIm2col(void *map, int type, unsigned rank, void *address) {
+  assert((uintptr_t)map % 64 == 0 && address && (uintptr_t)address % 16 == 0 && rank >= 3 && rank <= 5);
+  return ++mock.maps, SUCCESS;
+}
+
 struct attribute {
   int id, padding;
   unsigned value[16];

@@ -1,0 +1,47 @@
+"""Generated GEMM and convolution kernels for NVIDIA GPUs, on PyTorch's tensors."""
+
+import torch.distributed
+
+from falchion import _native, nn
+from falchion._blas3 import symm, syr2k, syrk, trmm
+from falchion._conv import conv1d, conv2d, conv3d
+from falchion._convert import convert, unconverted
+from falchion._eight_bit import int_mm, scaled_mm
+from falchion._grouped import grouped_mm
+from falchion._linear import linear
+from falchion._matmul import matmul
+from falchion._sparse import SparseMatrix, compress, sparse_linear, sparse_mm
+from falchion._spec import Compiled, Epilogue, compile
+from falchion._tuning import load_tuning, tune
+
+if torch.distributed.is_available():
+    from falchion import _sharding as _sharding
+
+__version__ = _native.VERSION
+
+__all__ = [
+    "Compiled",
+    "Epilogue",
+    "SparseMatrix",
+    "compile",
+    "compress",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "convert",
+    "grouped_mm",
+    "int_mm",
+    "linear",
+    "load_tuning",
+    "matmul",
+    "nn",
+    "scaled_mm",
+    "sparse_linear",
+    "sparse_mm",
+    "symm",
+    "syr2k",
+    "syrk",
+    "trmm",
+    "tune",
+    "unconverted",
+]

@@ -1,0 +1,51 @@
+from collections.abc import Callable, Sequence
+from os import PathLike
+from typing import TypedDict, final, type_check_only
+
+from falchion._description import Form, Matrix, Options
+from falchion._tuning import Product
+
+VERSION: str
+
+@final
+class Operation:
+    def __new__(cls, form: Form, operands: Sequence[tuple[str, Matrix]], options: Options) -> Operation: ...
+    def run(
+        self, device: int, stream: int, addresses: Sequence[int], workspace: int = 0, workspace_bytes: int = 0, /
+    ) -> int: ...
+
+@final
+class Tensors:
+    def __new__(cls, tensor: type, parameter: type) -> Tensors: ...
+    def are_ordinary(self, args: tuple[object, ...]) -> bool: ...
+    def survey(self, args: tuple[object, ...]) -> tuple[tuple[object, ...], list[int]] | None: ...
+
+@type_check_only
+class Epilogue(TypedDict):
+    name: str
+    identity: str
+    per_row: list[str]
+    per_column: list[str]
+    scalars: list[str]
+    types: tuple[str, str, str]
+    precision: str
+
+@type_check_only
+class Compiled(TypedDict):
+    kernels: list[str]
+    dropped: list[str]
+    warnings: list[str]
+    epilogues: list[Epilogue]
+
+def sparse_bytes(rows: int, columns: int) -> int: ...
+def compress(device: int, stream: int, dense: Matrix, source: int, target: int) -> None: ...
+def compile_spec(text: str) -> Compiled: ...
+def tune(
+    device: int,
+    products: Sequence[Product],
+    path: str | PathLike[str] | None,
+    seconds: float,
+    new_kernels: int | None,
+    report: Callable[[str, bool], None],
+) -> None: ...
+def load_tuning(device: int, path: str | PathLike[str]) -> None: ...

@@ -1,0 +1,147 @@
+"""Runs an operator on real tensors, and remembers how, so that a repeated call has only to allocate and launch."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from falchion import _gpu, _native
+from falchion._checks import check_on_gpu, check_same_dtype, check_shape, check_strided
+from falchion._description import Call, Form, Matrix, Options
+
+# The calls that one operator remembers. Past this it forgets them all.
+MAX_KNOWN = 8192
+TENSORS = _native.Tensors(Tensor, torch.nn.Parameter)
+Survey = tuple[tuple[object, ...], list[int]]
+
+
+class Known(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: torch.dtype
+    device: int
+    operation: _native.Operation
+
+
+class Described(NamedTuple):
+    device: int
+    form: Form
+    matrices: dict[str, Matrix]
+    options: Options
+
+
+RUNNERS: list["Runner"] = []
+RECORDINGS: dict[object, list[Described]] = {}
+
+
+def forget_calls() -> None:
+    for runner in RUNNERS:
+        runner.known = {}, {}
+
+
+@contextmanager
+def recording() -> Iterator[list[Described]]:
+    """Gathers each distinct call that any thread makes meanwhile."""
+    token = object()
+    RECORDINGS[token] = []
+    forget_calls()
+    try:
+        yield RECORDINGS[token]
+    finally:
+        del RECORDINGS[token]
+
+
+def launch(operation: _native.Operation, device: int, addresses: list[int]) -> None:
+    """The GPU is the current one."""
+    stream = _gpu.current_stream(device)
+    need = operation.run(device, stream, addresses)
+    while need:
+        workspace = _gpu.allocate((need,), (1,), torch.uint8)
+        need = operation.run(device, stream, addresses, workspace.data_ptr(), need)
+
+
+def named_tensors(names: Sequence[str], args: Sequence[Any]) -> Iterator[tuple[str, Tensor]]:
+    for name, arg in zip(names, args, strict=True):
+        yield from ((name, it) for it in (arg if type(arg) is tuple else [arg]) if isinstance(it, Tensor))
+
+
+class Runner:
+    """`allocate(*args)` checks the arguments and makes the result, and `lower(result, *args)` describes the work.
+
+    If the operator `is_repeatable`, both depend only on the tensors' sizes, strides and types and on the other
+    arguments' values, and neither writes the result.
+    """
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        allocate: Callable[..., Tensor],
+        lower: Callable[..., Call],
+        allows_tf32: Callable[[], bool],
+        is_repeatable: bool,
+    ) -> None:
+        self.names, self.allocate, self.lower = names, allocate, lower
+        self.allows_tf32, self.is_repeatable = allows_tf32, is_repeatable
+        # Without TF32, and with it.
+        self.known: tuple[dict[tuple[object, ...], Known], ...] = {}, {}
+        RUNNERS.append(self)
+
+    def run(self, args: tuple[Any, ...], out: Tensor | None = None) -> Tensor:
+        """The first argument is a tensor. `out` is contiguous, and overlaps nothing that is read after it's written."""
+        is_tf32 = args[0].dtype is torch.float32 and self.allows_tf32()
+        survey = TENSORS.survey(args if out is None else (*args, out))
+        known = None if survey is None else self.known[is_tf32].get(survey[0])
+        if survey is None or known is None:
+            return self.run_afresh(survey, args, out, is_tf32)
+        shape, strides, dtype, device, operation = known
+        if device != _gpu.current_device():
+            with torch.cuda.device(device):
+                return self.run(args, out)
+        addresses = survey[1]
+        if out is None:
+            out = _gpu.allocate(shape, strides, dtype)
+            addresses.append(out.data_ptr())
+        launch(operation, device, addresses)
+        return out
+
+    def run_afresh(self, survey: Survey | None, args: tuple[Any, ...], out: Tensor | None, is_tf32: bool) -> Tensor:
+        tensors = list(named_tensors([*self.names, "out"], [*args, out]))
+        is_meta = all(tensor.is_meta for _, tensor in tensors)
+        for name, tensor in tensors:
+            check_strided(name, tensor)
+            if not is_meta:
+                check_on_gpu(name, tensor, *tensors[0])
+        result = self.allocate(*args)
+        if out is not None:
+            check_out(out, result)
+            result = out
+        if is_meta or result.numel() == 0:
+            return result
+
+        call = self.lower(result, *args)
+        operands = {role: operand for role, operand in call.operands.items() if operand is not None}
+        options = call.options._replace(precision="tf32") if is_tf32 else call.options
+        matrices, device = {role: operand.matrix for role, operand in operands.items()}, result.get_device()
+        for calls in list(RECORDINGS.values()):
+            calls.append(Described(device, call.form, matrices, options))
+        operation = _native.Operation(call.form, list(matrices.items()), options)
+        addresses = [operand.tensor.data_ptr() for operand in operands.values()]
+        with torch.cuda.device(device):
+            launch(operation, device, addresses)
+        if call.staged is not None:
+            result.copy_(call.staged)
+
+        # The addresses differ where an operand had to be copied, which would have to be done again.
+        if self.is_repeatable and survey and addresses == survey[1] + [result.data_ptr()] * (out is None):
+            known = self.known[is_tf32]
+            if len(known) >= MAX_KNOWN:
+                known.clear()
+            known[survey[0]] = Known(tuple(result.shape), result.stride(), result.dtype, device, operation)
+        return result
+
+
+def check_out(out: Tensor, result: Tensor) -> None:
+    check_same_dtype("out", out, result.dtype, "the result")
+    check_shape("out", out, result.shape)

@@ -1,0 +1,104 @@
+"""Measures the fastest kernels for a model's own products, with the tuner that the profiler uses."""
+
+import math
+import os
+import warnings
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import torch
+
+from falchion import _gpu, _native, _runner
+from falchion._checks import FLOATS, check_dtype, check_number, check_on_gpu
+from falchion._description import TYPE_NAMES, Matrix
+from falchion.nn import Linear
+
+Rows = int | range | Iterable[int | range]
+
+
+class Product(NamedTuple):
+    a: Matrix
+    b: Matrix
+    d: Matrix
+    precision: str
+    # The first and the last m, in place of its own.
+    rows: tuple[int, int] | None = None
+
+
+def tune(
+    work: torch.nn.Module | Callable[[], object],
+    path: str | os.PathLike[str] | None = None,
+    *,
+    rows: Rows | None = None,
+    seconds: float = math.inf,
+    new_kernels: int | None = None,
+    report: Callable[[str], object] | None = print,
+) -> None:
+    """Finds the fastest plan for each of some matrix products on the current GPU, and follows them from then on.
+
+    `work` is a function, which is called once to see its products, or a converted model, whose layers are tuned for
+    each number or range of `rows`. The winners are added to the tuning file at `path`, also after Ctrl-C. Nothing new
+    is started after `seconds`, and at most `new_kernels` are compiled for a product. `report` gets each result.
+    """
+    check_number("seconds", seconds)
+    if not seconds > 0:
+        raise ValueError(f"argument `seconds`: it is {seconds}, but it must be positive")
+    if new_kernels is not None and (not isinstance(new_kernels, int) or not 0 <= new_kernels < 2**32):
+        raise ValueError(f"argument `new_kernels`: it is {new_kernels!r}, but it must be a count")
+    if isinstance(work, torch.nn.Module):
+        products = of_layers(work, rows)
+    elif not callable(work):
+        raise TypeError(f"argument `work`: it is of type {type(work).__name__}, but it must be a model or a function")
+    elif rows is not None:
+        raise ValueError("argument `rows`: a function's products have their own; leave it out, or pass a model")
+    else:
+        products = of_function(work)
+    if not products:
+        raise ValueError("argument `work`: it has no matrix product on falchion and the current GPU; convert it first")
+
+    def tell(news: str, is_trouble: bool) -> None:
+        if is_trouble:
+            warnings.warn(news, stacklevel=3)
+        elif report is not None:
+            report(news)
+
+    # The tuner has a stream and memory of its own.
+    torch.cuda.synchronize()
+    torch.cuda.empty_cache()
+    _native.tune(_gpu.current_device(), products, path, seconds, new_kernels, tell)
+
+
+def load_tuning(path: str | os.PathLike[str]) -> None:
+    """Follows a tuning file on the current GPU, and compiles the winners in the spec beside it."""
+    _native.load_tuning(torch.cuda.current_device(), path)
+
+
+def of_function(work: Callable[[], object]) -> list[Product]:
+    with _runner.recording() as calls:
+        work()
+    products = [
+        Product(matrices["a"], matrices["b"], matrices["d"], options.precision)
+        for device, form, matrices, options in calls
+        if form.kind == "gemm" and options.custom is None and matrices["a"].columns and device == _gpu.current_device()
+    ]
+    return list(dict.fromkeys(products))
+
+
+def of_layers(model: torch.nn.Module, rows: Rows | None) -> list[Product]:
+    spans = []
+    for given in rows if isinstance(rows, Iterable) and not isinstance(rows, range) else [rows]:
+        span = range(given, given + 1) if isinstance(given, int) else given
+        if not isinstance(span, range) or span.step != 1 or not 0 < span.start < span.stop <= 2**31:
+            raise ValueError(f"argument `rows`: it is {rows!r}, but a model needs counts, or ranges like range(1, 257)")
+        spans.append((span[0], span[-1]))
+    products = []
+    for weight in (layer.weight for layer in model.modules() if isinstance(layer, Linear)):
+        check_on_gpu("work", weight, "work", weight)
+        dtype = torch.get_autocast_dtype(_gpu.DEVICE_TYPE) if _gpu.is_autocasting() else weight.dtype
+        check_dtype("work", dtype, FLOATS)
+        if weight.get_device() == _gpu.current_device() and weight.numel():
+            name, (n, k) = TYPE_NAMES[dtype], weight.shape
+            matrices = Matrix(name, 1, k, "row", k), Matrix(name, k, n, "column", k), Matrix(name, 1, n, "row", n)
+            precision = "tf32" if dtype == torch.float32 and _gpu.matmul_allows_tf32() else "full"
+            products += [Product(*matrices, precision, span) for span in spans]
+    return list(dict.fromkeys(products))

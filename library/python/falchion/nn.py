@@ -1,0 +1,18 @@
+"""Layers that run on falchion."""
+
+import torch
+from torch import Tensor
+
+from falchion._linear import linear
+
+__all__ = ["Linear"]
+
+
+class Linear(torch.nn.Linear):
+    """`torch.nn.Linear`, with its arguments, parameters and state."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
+
+    def _get_name(self) -> str:
+        return "falchion.nn.Linear" if type(self) is Linear else type(self).__name__

@@ -1,0 +1,152 @@
+//! An operation without its addresses, as `falchion/_description.py` writes it.
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use falchion::{Activation, ConvKind, ConvShape, DataType, Diagonal, Fill, Kind, Layout, Precision, Shape, Side};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+/// A string that names a variant.
+#[derive(Clone, Copy)]
+pub struct Word<T>(pub T);
+
+impl<T: FromStr<Err: Display>> FromPyObject<'_, '_> for Word<T> {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        object.extract::<&str>()?.parse().map(Self).map_err(|error| PyValueError::new_err(format!("{error}")))
+    }
+}
+
+/// What a matrix is to its operation.
+#[derive(PartialEq, Eq)]
+pub enum Role {
+    A,
+    B,
+    C,
+    D,
+    Bias,
+    ScaleA,
+    ScaleB,
+    ScaleD,
+    /// The row after each group's last.
+    Ends,
+    /// An input of a spec's own epilogue.
+    Vector(String),
+}
+
+impl FromStr for Role {
+    type Err = String;
+
+    fn from_str(word: &str) -> Result<Self, String> {
+        Ok(match word {
+            "a" => Self::A,
+            "b" => Self::B,
+            "c" => Self::C,
+            "d" => Self::D,
+            "bias" => Self::Bias,
+            "scale_a" => Self::ScaleA,
+            "scale_b" => Self::ScaleB,
+            "scale_d" => Self::ScaleD,
+            "ends" => Self::Ends,
+            _ => Self::Vector(word.strip_prefix("vector:").ok_or_else(|| format!("unknown role `{word}`"))?.into()),
+        })
+    }
+}
+
+#[derive(Clone, Copy, FromPyObject)]
+pub struct Matrix {
+    pub dtype: Word<DataType>,
+    pub rows: usize,
+    pub columns: usize,
+    pub layout: Word<Layout>,
+    leading_dimension: usize,
+    pub batch_count: usize,
+    batch_stride: usize,
+}
+
+impl Matrix {
+    pub fn shape(self) -> Shape {
+        Shape::new(self.rows, self.columns, self.layout.0)
+            .leading_dimension(self.leading_dimension)
+            .batched(self.batch_count, self.batch_stride)
+    }
+}
+
+#[derive(FromPyObject)]
+pub struct Geometry<const RANK: usize> {
+    pub conv_kind: Word<ConvKind>,
+    images: usize,
+    channels: usize,
+    filters: usize,
+    input: [usize; RANK],
+    filter: [usize; RANK],
+    stride: [usize; RANK],
+    padding: [usize; RANK],
+    far_padding: [usize; RANK],
+    dilation: [usize; RANK],
+    groups: usize,
+}
+
+impl<const RANK: usize> Geometry<RANK> {
+    pub fn shape(&self) -> ConvShape<RANK> {
+        ConvShape::new(self.images, self.input, self.channels, self.filters, self.filter)
+            .stride(self.stride)
+            .padding(self.padding)
+            .far_padding(self.far_padding)
+            .dilation(self.dilation)
+            .groups(self.groups)
+    }
+}
+
+#[derive(FromPyObject)]
+pub struct Triangle {
+    pub side: Word<Side>,
+    pub fill: Word<Fill>,
+    pub diagonal: Word<Diagonal>,
+}
+
+/// The kind of operation, with what only that kind has.
+pub enum Form {
+    Dense,
+    Sparse,
+    Grouped,
+    Conv2d(Geometry<2>),
+    Conv3d(Geometry<3>),
+    RankK(Triangle),
+    Rank2K(Triangle),
+    Trmm(Triangle),
+    Symm(Triangle),
+}
+
+impl FromPyObject<'_, '_> for Form {
+    type Error = PyErr;
+
+    fn extract(description: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        let details = description.getattr("details")?;
+        Ok(match description.getattr("kind")?.extract::<Word<Kind>>()?.0 {
+            Kind::Gemm => Self::Dense,
+            Kind::SparseGemm => Self::Sparse,
+            Kind::GroupedGemm => Self::Grouped,
+            Kind::Conv2d => Self::Conv2d(details.extract()?),
+            Kind::Conv3d => Self::Conv3d(details.extract()?),
+            Kind::RankK => Self::RankK(details.extract()?),
+            Kind::Rank2K => Self::Rank2K(details.extract()?),
+            Kind::Trmm => Self::Trmm(details.extract()?),
+            Kind::Symm => Self::Symm(details.extract()?),
+            kind => return Err(PyValueError::new_err(format!("{kind} has no Python form"))),
+        })
+    }
+}
+
+#[derive(FromPyObject)]
+pub struct Options {
+    pub precision: Word<Precision>,
+    pub alpha: f64,
+    pub beta: f64,
+    pub is_residual: bool,
+    pub activation: Option<Word<Activation>>,
+    pub custom: Option<String>,
+    pub scalars: Vec<(String, f64)>,
+}

@@ -1,0 +1,27 @@
+//! The module `falchion._native`, on the public APIs of the library and the tuner.
+//!
+//! It links nothing of PyTorch's. The package around it turns tensors into descriptions and addresses, and vouches
+//! for that memory. `falchion/_native.pyi` gives its types.
+
+mod description;
+mod error;
+mod handles;
+mod operation;
+mod spec;
+mod tensors;
+mod tuning;
+
+#[pyo3::pymodule]
+mod _native {
+    #[pymodule_export]
+    use crate::operation::{Operation, compress, sparse_bytes};
+    #[pymodule_export]
+    use crate::spec::compile_spec;
+    #[pymodule_export]
+    use crate::tensors::Tensors;
+    #[pymodule_export]
+    use crate::tuning::{load_tuning, tune};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

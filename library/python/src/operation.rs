@@ -1,0 +1,220 @@
+//! Joins a description with a call's addresses, and runs it.
+
+#![expect(unsafe_code, reason = "PyTorch's memory and streams arrive as addresses")]
+
+use falchion::{
+    Blas3, Choice, Conv, ConvKind, Error, Gemm, GroupRows, GroupedGemm, Handle, Matrix, MatrixMut, OnStream, Result,
+    SparseMatrix, Workspace,
+};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+use crate::description::{self, Form, Geometry, Options, Role, Word};
+use crate::error::exception;
+use crate::handles;
+
+/// An operation that is ready for any addresses.
+#[pyclass(frozen, module = "falchion._native")]
+pub struct Operation {
+    form: Form,
+    /// In the order of a call's addresses.
+    operands: Vec<(Word<Role>, description::Matrix)>,
+    options: Options,
+}
+
+#[pymethods]
+impl Operation {
+    #[new]
+    fn new(form: Form, operands: Vec<(Word<Role>, description::Matrix)>, options: Options) -> PyResult<Self> {
+        let operation = Self { form, operands, options };
+        let ends = matches!(operation.form, Form::Grouped).then_some(Role::Ends);
+        let b = (!matches!(operation.form, Form::RankK(_))).then_some(Role::B);
+        match [Role::A, Role::D].into_iter().chain(b).chain(ends).all(|role| operation.position(&role).is_some()) {
+            true => Ok(operation),
+            false => Err(PyValueError::new_err("the operation lacks one of its operands")),
+        }
+    }
+
+    /// Enqueues it and returns 0, or else returns the bytes of workspace that it needs.
+    #[pyo3(signature = (device, stream, addresses, workspace = 0, workspace_bytes = 0, /))]
+    fn run(
+        &self,
+        py: Python<'_>,
+        device: usize,
+        stream: usize,
+        addresses: Vec<u64>,
+        workspace: u64,
+        workspace_bytes: usize,
+    ) -> PyResult<usize> {
+        self.check(&addresses)?;
+        let (choice, workspace) = (Choice::default(), (workspace, workspace_bytes));
+        // SAFETY: the package gives PyTorch's current stream, and the addresses of tensors that it described and of a
+        // workspace that it allocated. PyTorch reuses their memory only after that stream's work.
+        let run = || unsafe {
+            handles::on_stream(device, stream, |handle, stream| {
+                Call { operation: self, addresses: &addresses, choice, handle, stream, workspace }.run()
+            })
+        };
+        py.detach(run).map_err(exception)
+    }
+}
+
+impl Operation {
+    fn position(&self, role: &Role) -> Option<usize> {
+        self.operands.iter().position(|operand| operand.0.0 == *role)
+    }
+
+    fn check(&self, addresses: &[u64]) -> PyResult<()> {
+        if addresses.len() != self.operands.len() {
+            return Err(PyValueError::new_err("the operation needs one address for each operand"));
+        }
+        match self.operands.iter().zip(addresses).any(|(operand, &at)| at == 0 && !operand.1.shape().is_empty()) {
+            true => Err(PyValueError::new_err("a tensor has elements but no memory; its storage was freed")),
+            false => Ok(()),
+        }
+    }
+}
+
+/// Only [`Operation::run`] makes one, whose caller vouches for the addresses.
+struct Call<'a> {
+    operation: &'a Operation,
+    addresses: &'a [u64],
+    choice: Choice,
+    handle: &'a Handle,
+    stream: OnStream<'a>,
+    /// Its address and its size.
+    workspace: (u64, usize),
+}
+
+impl<'a> Call<'a> {
+    fn run(&self) -> Result<usize> {
+        let (a, b, d) = (|| self.input(&Role::A), || self.input(&Role::B), || self.output());
+        match &self.operation.form {
+            Form::Dense => self.enqueue(&self.gemm(Gemm::new(a(), b(), d())).choice(self.choice)),
+            Form::Sparse => self.enqueue(&self.gemm(Gemm::sparse(self.sparse(), b(), d())).choice(self.choice)),
+            Form::Grouped => {
+                let rows = GroupRows::DeviceEnds(self.input(&Role::Ends));
+                self.enqueue(&GroupedGemm::stacked(self.gemm(Gemm::new(a(), b(), d())), rows).choice(self.choice))
+            }
+            Form::Conv2d(geometry) => self.enqueue(&self.conv(geometry)),
+            Form::Conv3d(geometry) => self.enqueue(&self.conv(geometry)),
+            Form::RankK(it) => self.enqueue(&self.blas3(Blas3::rank_k(it.fill.0, a(), d()))),
+            Form::Rank2K(it) => self.enqueue(&self.blas3(Blas3::rank_2k(it.fill.0, a(), b(), d()))),
+            Form::Symm(it) => self.enqueue(&self.blas3(Blas3::symm(it.side.0, it.fill.0, a(), b(), d()))),
+            Form::Trmm(it) => {
+                self.enqueue(&self.blas3(Blas3::trmm(it.side.0, it.fill.0, it.diagonal.0, a(), b(), d())))
+            }
+        }
+    }
+
+    fn enqueue(&self, operation: &impl falchion::Operation) -> Result<usize> {
+        // SAFETY: see the type.
+        let mut workspace = unsafe { Workspace::from_raw(self.workspace.0, self.workspace.1) };
+        match self.stream.run_with(operation, &mut workspace) {
+            // Nothing was launched, so this must not be 0 even if the plan has just been forgotten.
+            Err(Error::InvalidArgument { argument: "workspace", .. }) => {
+                Ok(self.handle.plan(operation)?.workspace_bytes().max(1))
+            }
+            outcome => outcome.map(|()| 0),
+        }
+    }
+
+    fn operand(&self, role: &Role) -> (u64, description::Matrix) {
+        let position = self.operation.position(role).expect("`Operation::new` checked that its form has it");
+        (self.addresses[position], self.operation.operands[position].1)
+    }
+
+    fn input(&self, role: &Role) -> Matrix<'a> {
+        let (address, matrix) = self.operand(role);
+        // SAFETY: see the type.
+        unsafe { Matrix::from_raw(address, matrix.dtype.0, matrix.shape()) }
+    }
+
+    fn optional(&self, role: &Role) -> Option<Matrix<'a>> {
+        self.operation.position(role).map(|_| self.input(role))
+    }
+
+    fn sparse(&self) -> SparseMatrix<'a> {
+        let (address, matrix) = self.operand(&Role::A);
+        // SAFETY: see the type.
+        unsafe { SparseMatrix::from_raw(address, matrix.dtype.0, matrix.shape().rows(), matrix.shape().columns()) }
+    }
+
+    fn output(&self) -> MatrixMut<'a> {
+        let (address, matrix) = self.operand(&Role::D);
+        // SAFETY: see the type.
+        unsafe { MatrixMut::from_raw(address, matrix.dtype.0, matrix.shape()) }
+    }
+
+    fn gemm(&self, mut gemm: Gemm<'a>) -> Gemm<'a> {
+        let Operation { operands, options, .. } = self.operation;
+        for (Word(role), _) in operands {
+            gemm = match role {
+                Role::A | Role::B | Role::D | Role::Ends => continue,
+                Role::C => gemm.add(options.beta, self.input(role)),
+                Role::Bias => gemm.bias(self.input(role)),
+                Role::ScaleA => gemm.scale_a(self.input(role)),
+                Role::ScaleB => gemm.scale_b(self.input(role)),
+                Role::ScaleD => gemm.scale_d(self.input(role)),
+                Role::Vector(name) => gemm.vector(name, self.input(role)),
+            };
+        }
+        for (name, value) in &options.scalars {
+            gemm = gemm.scalar(name, *value);
+        }
+        if let Some(Word(activation)) = options.activation {
+            gemm = gemm.activation(activation);
+        }
+        if let Some(name) = &options.custom {
+            gemm = gemm.custom(name);
+        }
+        if options.is_residual {
+            gemm = gemm.residual();
+        }
+        gemm.alpha(options.alpha).precision(options.precision.0)
+    }
+
+    fn conv<const RANK: usize>(&self, geometry: &Geometry<RANK>) -> Conv<'a> {
+        let pass = match geometry.conv_kind.0 {
+            ConvKind::Fprop => Conv::fprop,
+            ConvKind::Dgrad => Conv::dgrad,
+            ConvKind::Wgrad => Conv::wgrad,
+        };
+        let conv = pass(geometry.shape(), self.input(&Role::A), self.input(&Role::B), self.output());
+        let conv = conv.precision(self.operation.options.precision.0).choice(self.choice);
+        self.optional(&Role::Bias).into_iter().fold(conv, Conv::bias)
+    }
+
+    fn blas3(&self, product: Blas3<'a>) -> Blas3<'a> {
+        let Options { alpha, beta, precision, .. } = self.operation.options;
+        let product = product.alpha(alpha).precision(precision.0).choice(self.choice);
+        self.optional(&Role::C).into_iter().fold(product, |product, c| product.add(beta, c))
+    }
+}
+
+/// The size of a compressed matrix.
+#[pyfunction]
+pub fn sparse_bytes(rows: usize, columns: usize) -> usize {
+    SparseMatrix::bytes(rows, columns)
+}
+
+/// Compresses the matrix at `source` into [`sparse_bytes`] at `target`.
+#[pyfunction]
+pub fn compress(
+    py: Python<'_>,
+    device: usize,
+    stream: usize,
+    dense: description::Matrix,
+    source: u64,
+    target: u64,
+) -> PyResult<()> {
+    let shape = dense.shape();
+    // SAFETY: as in `Operation::run`.
+    let compress = || unsafe {
+        handles::on_stream(device, stream, |_, stream| {
+            let dense = Matrix::from_raw(source, dense.dtype.0, shape);
+            stream.compress_raw(&dense, target, sparse_bytes(shape.rows(), shape.columns()))
+        })
+    };
+    py.detach(compress).map_err(exception)
+}

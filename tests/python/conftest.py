@@ -1,0 +1,43 @@
+"""A test that takes `device` runs on the GPU or, on a machine with none, on the CPU through `emulator`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import emulator
+import pytest
+import torch
+
+from falchion import _runner
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("PyTorch finds no GPU")
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def mock_driver(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    if torch.cuda.is_available():
+        pytest.skip("the stand-in driver cannot be loaded beside the real one")
+    return emulator.build_driver(tmp_path_factory.mktemp("driver"))
+
+
+@pytest.fixture
+def emulated(mock_driver: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[emulator.Mock]:
+    yield emulator.install(mock_driver, monkeypatch)
+    _runner.forget_calls()
+
+
+@pytest.fixture(params=[pytest.param("cpu", id="emulated"), pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request: pytest.FixtureRequest) -> str:
+    if request.param == "cpu":
+        request.getfixturevalue("emulated")
+    return request.param
+
+
+@pytest.fixture
+def tf32() -> Iterator[None]:
+    torch.set_float32_matmul_precision("high")
+    yield
+    torch.set_float32_matmul_precision("highest")

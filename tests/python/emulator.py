@@ -1,0 +1,161 @@
+"""Stands in for a GPU, so that all above the launch is tested without one.
+
+Each call goes through the real library to the C interface's stand-in driver, which checks it and computes nothing. Its
+result is then worked out here, in float64, from nothing but the description and the addresses that the library got.
+"""
+
+import ctypes
+import functools
+import os
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from falchion import _gpu, _native
+from falchion._description import TYPE_NAMES, Form, Geometry, Matrix, Options
+
+DTYPES = {name: dtype for dtype, name in TYPE_NAMES.items()}
+FUNCTIONS = {None: lambda z: z, "relu": F.relu, "silu": F.silu, "gelu": functools.partial(F.gelu, approximate="tanh")}
+# The expressions of the tests' own epilogues, by name.
+EXPRESSIONS = {
+    "scaled_tanh": lambda acc, c, beta, gain, shift, limit, **_: (
+        limit * ((gain * acc + shift) / limit).tanh() + beta * c
+    ),
+    "twice": lambda acc, **_: 2 * acc,
+}
+NativeOperation, native_compress = _native.Operation, _native.compress
+compressed: list[Tensor] = []
+
+
+class Mock(ctypes.Structure):
+    """`struct mock` of driver.h."""
+
+    _fields_ = (
+        *((name, ctypes.c_int) for name in ("driver_version", "compute_capability")),
+        ("memory_bytes", ctypes.c_uint64),
+        *((name, ctypes.c_int) for name in ("is_stalled", "capture")),
+        ("word", ctypes.c_uint64),
+        *((name, ctypes.c_int) for name in ("launches", "dependent_launches", "maps", "uploads")),
+        *((name, ctypes.c_int) for name in ("allocations", "events", "libraries", "graph_shares")),
+        ("allocated_bytes", ctypes.c_uint64),
+        ("last_stream", ctypes.c_void_p),
+        ("last_kernel", ctypes.c_char * 256),
+    )
+
+
+def build_driver(folder: Path) -> Path:
+    source, library = Path(__file__).parents[1] / "host/c_api/driver.c", folder / "libcuda.so"
+    subprocess.run(
+        [os.environ.get("CC", "cc"), "-shared", "-fPIC", "-Wl,-soname,libcuda.so", "-o", library, source], check=True
+    )
+    return library
+
+
+def install(driver: Path, patch: pytest.MonkeyPatch) -> Mock:
+    mock = Mock.in_dll(ctypes.CDLL(str(driver)), "mock")
+    # The check before compressing finds no fault.
+    mock.word = 2**64 - 1
+    patch.setattr(_gpu, "DEVICE_TYPE", "cpu")
+    patch.setattr(_gpu, "current_device", lambda: -1)
+    patch.setattr(_gpu, "current_stream", lambda device: 0)
+    patch.setattr(_gpu, "allocate", torch._C._dynamo.guards._empty_strided_cpu)
+    patch.setattr(_native, "Operation", Operation)
+    patch.setattr(_native, "compress", compress)
+    return mock
+
+
+def view(matrix: Matrix, address: int) -> Tensor:
+    dtype, shape = DTYPES[matrix.dtype], (matrix.batch_count, matrix.rows, matrix.columns)
+    if 0 in shape:
+        return torch.empty(shape, dtype=dtype)
+    lines = (matrix.leading_dimension, 1) if matrix.layout == "row" else (1, matrix.leading_dimension)
+    strides = (matrix.batch_stride, *lines)
+    span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    memory = (ctypes.c_char * (span * dtype.itemsize)).from_address(address)
+    return torch.frombuffer(memory, dtype=dtype).as_strided(shape, strides)
+
+
+def compress(device: int, stream: int, dense: Matrix, source: int, target: int) -> None:
+    """The bytes hold the number of a copy."""
+    native_compress(0, stream, dense, source, target)
+    if dense.rows and dense.columns:
+        ctypes.c_int.from_address(target).value = len(compressed)
+        compressed.append(view(dense, source).clone())
+
+
+class Operation:
+    def __init__(self, form: Form, operands: Sequence[tuple[str, Matrix]], options: Options) -> None:
+        self.native = NativeOperation(form, operands, options)
+        self.form, self.operands, self.options = form, operands, options
+
+    def run(self, device: int, stream: int, addresses: Sequence[int], *workspace: int) -> int:
+        need = self.native.run(0, stream, addresses, *workspace)
+        if not need:
+            pairs = zip(self.operands, addresses, strict=True)
+            self.compute({role: self.read(role, matrix, address) for (role, matrix), address in pairs})
+        return need
+
+    def read(self, role: str, matrix: Matrix, address: int) -> Tensor:
+        if (self.form.kind, role) == ("spgemm", "a") and address:
+            return compressed[ctypes.c_int.from_address(address).value]
+        return view(matrix, address)
+
+    def compute(self, operands: dict[str, Tensor]) -> None:
+        d, options = operands.pop("d"), self.options
+        inputs = {role.removeprefix("vector:"): tensor.double() for role, tensor in operands.items()}
+        product, is_written = self.multiply(inputs, d)
+        if options.custom:
+            inputs = {"c": 0, **inputs, **dict(options.scalars)}
+            result = EXPRESSIONS[options.custom](acc=product, beta=options.beta, **inputs)
+        else:
+            c = options.beta * inputs["c"] if "c" in inputs and options.beta else 0
+            before, after = (0, c) if options.is_residual else (c, 0)
+            scale = options.alpha * inputs.get("scale_a", 1) * inputs.get("scale_b", 1)
+            result = FUNCTIONS[options.activation](scale * product + before + inputs.get("bias", 0)) + after
+        d.copy_(torch.where(is_written, result * inputs.get("scale_d", 1), d.double()))
+
+    def multiply(self, inputs: dict[str, Tensor], d: Tensor) -> tuple[Tensor, Tensor]:
+        """The product, and which of D's elements get it."""
+        (kind, details), a, everywhere = self.form, inputs["a"], torch.tensor(True)
+        b = inputs.get("b", a)
+        if kind in ("gemm", "spgemm"):
+            return a @ b, everywhere
+        if isinstance(details, Geometry):
+            return convolve(details, a, b).reshape(d.shape), everywhere
+        if kind == "grouped_gemm":
+            rows = torch.arange(d.shape[1])
+            group = torch.searchsorted(inputs["ends"].flatten(), rows, right=True)
+            each = (a @ b + inputs.pop("bias", 0))[group.clamp(max=len(b) - 1), rows]
+            return each, (group < len(b))[:, None]
+        triangle, strictly = (torch.triu, 1) if details.fill == "upper" else (torch.tril, -1)
+        if kind in ("rank_k", "rank_2k"):
+            return a @ b.mT + (b @ a.mT if kind == "rank_2k" else 0), triangle(torch.ones(d.shape, dtype=torch.bool))
+        if kind == "symm":
+            a = triangle(a) + triangle(a, strictly).mT
+        else:
+            a = triangle(a, strictly) + torch.eye(a.shape[-1]) if details.diagonal == "unit" else triangle(a)
+        return a @ b if details.side == "left" else b @ a, everywhere
+
+
+def convolve(geometry: Geometry, a: Tensor, b: Tensor) -> Tensor:
+    """Its operands and its result have their channels innermost."""
+    it, rank = geometry, len(geometry.input)
+    pads = [(near, far) for near, far in zip(it.padding, it.far_padding, strict=True)]
+    x_shape, w_shape = (it.images, *it.input, it.channels), (it.filters, *it.filter, it.channels // it.groups)
+    steps = {"stride": it.stride, "dilation": it.dilation, "groups": it.groups}
+    x = {"fprop": a, "wgrad": b}.get(it.conv_kind, a.new_zeros(x_shape)).reshape(x_shape).movedim(-1, 1)
+    w = (a.new_zeros(w_shape) if it.conv_kind == "wgrad" else b).reshape(w_shape).movedim(-1, 1)
+    x = F.pad(x, [side for pair in pads[::-1] for side in pair])
+    y = getattr(F, f"conv{rank}d")(x, w, **steps).movedim(1, -1)
+    if it.conv_kind == "fprop":
+        return y
+    dy = a.reshape(y.shape).movedim(-1, 1)
+    if it.conv_kind == "wgrad":
+        return getattr(torch.nn.grad, f"conv{rank}d_weight")(x, w.shape, dy, **steps).movedim(1, -1)
+    dx = getattr(torch.nn.grad, f"conv{rank}d_input")(x.shape, w, dy, **steps)
+    return F.pad(dx, [-side for pair in pads[::-1] for side in pair]).movedim(1, -1)
