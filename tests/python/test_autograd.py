@@ -80,8 +80,10 @@ def test_no_derivative_is_dropped_in_silence(device: str) -> None:
     a, b = leaves(device, (3, 3), (3, 3))
     with pytest.raises(NotImplementedError, match="has no gradient"):
         falchion.symm(a, b).sum().backward()
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
         falchion.matmul(forward_ad.make_dual(a.detach(), b.detach()), b.detach())
+    with pytest.raises(NotImplementedError, match="forward-mode"):
+        torch.func.jvp(falchion.matmul, (a, b), (a, b))
 
 
 def train(device: str) -> None:

@@ -150,6 +150,11 @@ def test_an_exported_model_takes_any_batch(device: str, strict: bool) -> None:
     assert torch.equal(program.module()(x), model(x))
 
 
+def test_a_converted_model_can_still_be_traced_symbolically(device: str) -> None:
+    model, x = converted(device), torch.randn(9, 32, dtype=BF16, device=device)
+    assert torch.equal(torch.fx.symbolic_trace(model)(x), model(x))
+
+
 def test_shapes_need_no_gpu() -> None:
     with FakeTensorMode():
         y = falchion.matmul(torch.empty(7, 1, 3, 4, device="cuda"), torch.empty(5, 4, 2, device="cuda"))

@@ -104,10 +104,12 @@ class Operator:
         self.apply: Callable[..., Tensor] = super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
     def __call__(self, *args: object) -> Tensor:
+        # PyTorch would take the result's tangent to be zero.
+        if forward_ad._current_level >= 0:
+            raise NotImplementedError("falchion has no forward-mode derivatives; use backward mode, or stock layers")
         if not is_direct(args):
             return self.registered(*args)
-        # Autograd refuses a tangent, which would otherwise be lost.
-        if (torch.is_grad_enabled() and _any_requires_grad(*args)) or forward_ad._current_level >= 0:
+        if torch.is_grad_enabled() and _any_requires_grad(*args):
             return self.apply(*args)
         return self.run(args)
 

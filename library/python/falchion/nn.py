@@ -1,11 +1,15 @@
 """Layers that run on falchion."""
 
 import torch
+import torch.fx
 from torch import Tensor
 
 from falchion._linear import linear
 
 __all__ = ["Linear"]
+
+# Symbolic tracing records the call, as it does for PyTorch's own layer.
+torch.fx.wrap("linear")
 
 
 class Linear(torch.nn.Linear):
