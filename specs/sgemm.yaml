@@ -1,4 +1,4 @@
-# True f32 products on the CUDA cores.
+# f32 products with no loss: on the CUDA cores, or as f64 on the tensor cores.
 anchors:
   sgemm: &sgemm
     operation: gemm
@@ -6,8 +6,13 @@ anchors:
     family: simt
     types: {a: f32}
     layouts: {a: [row, column], b: [row, column], d: row}
+  widened: &widened {<<: *sgemm, family: mma, warps: 2x4, stages: 4}
 
 kernels:
+  # With both operands along m and n, a deeper tile would spill.
+  - {<<: *widened, layouts: [{a: row, b: [row, column], d: row}, {a: column, b: column, d: row}], tile: 128x128x32}
+  - {<<: *widened, layouts: {a: column, b: row, d: row}, tile: 128x128x16}
+  - {<<: *widened, tile: 64x128x32}
   # Each thread holds 8 x 16 accumulators, which takes the fewest loads for each FFMA.
   - {<<: *sgemm, tile: 128x128x16, warps: 2x2x2, stages: 4}
   - {<<: *sgemm, layouts: {a: row, b: [row, column], d: row}, tile: 64x128x32, warps: 1x2x4, stages: 4}

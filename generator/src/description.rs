@@ -3,7 +3,7 @@
 //! It holds choices only. Every number follows from the instance.
 
 use falchion_core::params::{CpAsyncGemm, Param, StructLayout, TmaGemm};
-use falchion_core::{Accumulation, DataType, Format, Instance, Layout, SideData};
+use falchion_core::{Format, Instance, Kind, SideData, rules};
 
 /// A kernel whose mainloop is an `M`, and whose results leave through an `S`.
 #[derive(Clone, Copy, Debug)]
@@ -33,6 +33,13 @@ pub enum Scheduler {
     Phases,
     /// One group after another, with sizes that may be known only on the device.
     Groups,
+}
+
+impl Scheduler {
+    /// Whether any cluster can take any item at any time. The others count on each cluster's items going up.
+    pub fn allows_stealing(self) -> bool {
+        matches!(self, Self::Rectangle | Self::Triangle | Self::Phases)
+    }
 }
 
 /// A producer warp fills a pipeline by TMA, and consumer warpgroups multiply.
@@ -78,6 +85,8 @@ pub enum OperandSource {
 pub struct Multistage {
     /// Of A and B.
     pub loaders: [CpAsyncLoader; 2],
+    /// Whether C is drawn into the L2 along with a tile's first copies, which costs registers.
+    pub prefetches_c: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -184,20 +193,24 @@ impl TmaKernel {
     /// The GEMM with `instance`'s formats and layouts.
     pub fn gemm(instance: &Instance) -> Self {
         let [a, _] = Format::of(instance);
-        let transposes = a.multiplied == DataType::Tf32 && instance.layouts.a == Layout::Column;
         let (loader, a_source) = match a.side_data {
             Some(SideData::Metadata) => (TmaLoader::Patches, OperandSource::Sparse),
-            None if transposes => (TmaLoader::Matrix, OperandSource::Registers),
+            None if rules::transposes_in_registers(instance) => (TmaLoader::Matrix, OperandSource::Registers),
             None => (TmaLoader::Matrix, OperandSource::SharedMemory),
         };
-        let promotes = a.multiplied.is_fp8() && instance.accumulation == Accumulation::Full;
+        let promotes = rules::promotes(instance);
         let mainloop = WarpSpecialized { loaders: [loader, TmaLoader::Matrix], a_source, promotes, narrows: false };
         Self::plain::<TmaGemm>(mainloop, Sink::Tma)
     }
 }
 
 impl CpAsyncKernel {
-    pub fn gemm() -> Self {
-        Self::plain::<CpAsyncGemm>(Multistage { loaders: [CpAsyncLoader::Matrix; 2] }, DirectSink { by_sectors: false })
+    pub fn gemm(&Instance { kind, types, tile, warps, stages, .. }: &Instance) -> Self {
+        // Four lanes hold only half a sector of a 16-bit row, so they swap values if their warp has two fragments.
+        let by_sectors = types.d.bytes() == 2 && (tile.n / warps.n).is_multiple_of(16);
+        // Two stages suit a k of one k-tile.
+        let mainloop =
+            Multistage { loaders: [CpAsyncLoader::Matrix; 2], prefetches_c: kind == Kind::Gemm && stages == 2 };
+        Self::plain::<CpAsyncGemm>(mainloop, DirectSink { by_sectors })
     }
 }

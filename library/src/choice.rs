@@ -28,6 +28,13 @@ pub enum Split {
     Stream,
 }
 
+impl Split {
+    /// Those of every tile, if all are cut alike.
+    pub(crate) fn slices(self) -> u32 {
+        if let Self::Serial(slices) | Self::Parallel(slices) = self { slices } else { 1 }
+    }
+}
+
 impl fmt::Display for Split {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -87,11 +94,13 @@ pub struct Choice {
     pub band: Option<u32>,
     /// Whether a kernel may set itself up while the one before it in the stream finishes. On by default.
     pub dependent_launch: bool,
+    /// The most multiprocessors that it multiplies on.
+    pub max_sms: Option<u32>,
 }
 
 impl Default for Choice {
     fn default() -> Self {
-        Self { kernel: None, split: None, raster: None, band: None, dependent_launch: true }
+        Self { kernel: None, split: None, raster: None, band: None, dependent_launch: true, max_sms: None }
     }
 }
 
@@ -129,6 +138,14 @@ impl Choice {
         Self { dependent_launch: allowed, ..self }
     }
 
+    /// Multiplies on at most this many multiprocessors, with one block on each, and leaves the rest to other streams.
+    /// The short kernels that repack operands and add partial sums still run wherever there is room.
+    #[must_use]
+    #[doc(alias("sm_count", "sm_margin", "CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET"))]
+    pub fn max_sms(self, multiprocessors: u32) -> Self {
+        Self { max_sms: Some(multiprocessors), ..self }
+    }
+
     pub(crate) fn check(self) -> Result<()> {
         ensure!(
             !matches!(self.split, Some(Split::Serial(0) | Split::Parallel(0))),
@@ -136,6 +153,7 @@ impl Choice {
             "it needs at least one slice"
         );
         ensure!(self.band != Some(0), "band", "it needs at least one tile");
+        ensure!(self.max_sms != Some(0), "max_sms", "it needs at least one multiprocessor; leave it unset for all");
         Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! What planning knows about a GPU.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use falchion_core::{Arch, DataType};
@@ -40,6 +41,8 @@ pub struct Device {
     pub memory_gb_per_s: u32,
     /// The driver's CUDA version as 1000 × major + 10 × minor, or `None` for one that loads any code.
     pub driver_version: Option<u32>,
+    /// What `multiprocessors` was before anyone lowered it.
+    pub(crate) all_multiprocessors: u32,
 }
 
 impl Device {
@@ -49,6 +52,7 @@ impl Device {
             name: "NVIDIA H100 80GB HBM3".into(),
             compute_capability: 90,
             multiprocessors: 132,
+            all_multiprocessors: 132,
             clusters: [39, 30, 22, 17, 15, 15],
             threads_per_sm: 2048,
             blocks_per_sm: 32,
@@ -80,6 +84,7 @@ impl Device {
             name: "NVIDIA A100-SXM4-80GB".into(),
             compute_capability: 80,
             multiprocessors: 108,
+            all_multiprocessors: 108,
             clusters: [0; 6],
             threads_per_sm: 2048,
             blocks_per_sm: 32,
@@ -91,6 +96,19 @@ impl Device {
             clock_mhz: 1410,
             memory_gb_per_s: 2039,
             driver_version: None,
+        }
+    }
+
+    pub(crate) fn is_whole(&self) -> bool {
+        self.multiprocessors == self.all_multiprocessors
+    }
+
+    /// The part of it that a [`Choice::max_sms`](crate::Choice::max_sms) leaves. Blocks that could share a
+    /// multiprocessor would spread over all that are free, so it has room for one on each.
+    pub(crate) fn within(&self, max_sms: Option<u32>) -> Cow<'_, Self> {
+        match max_sms.filter(|&most| most < self.multiprocessors) {
+            Some(multiprocessors) => Cow::Owned(Self { multiprocessors, blocks_per_sm: 1, ..self.clone() }),
+            None => Cow::Borrowed(self),
         }
     }
 
@@ -121,7 +139,7 @@ impl Device {
     /// The products of `dtype` that a multiprocessor makes in a clock on paper, over an H100's. The driver does not
     /// say, so these are from NVIDIA's datasheets. The H20 and the H800 are H100s with units turned off.
     pub(crate) fn arithmetic_share(&self, dtype: DataType) -> f64 {
-        let is_model = |model| self.name.split([' ', '-']).any(|word| word == model);
+        let is_model = |model| self.name.contains(model) && self.name.split([' ', '-']).any(|word| word == model);
         match (dtype, self.compute_capability) {
             (DataType::F32, 80) => 0.5,
             (DataType::F32, _) => 1.0,

@@ -33,7 +33,7 @@ pub fn fit(files: &[Timings], device: &Device, only: &[String]) -> Result<Consta
     if let Some(unknown) = only.iter().find(|name| !names.contains(name)) {
         bail!("the cost model has no constant `{unknown}`; their names are in library/src/cost/fitted.rs");
     }
-    let step = |name| MPPar { step: 1e-5, fixed: !only.is_empty() && !only.contains(name), ..MPPar::new() };
+    let step = |name| MPPar { step: 1e-3, fixed: !only.is_empty() && !only.contains(name), ..MPPar::new() };
     let mut logs = vec![0.0; names.len()];
     for pick_weight in PASSES {
         let (constants, fitted) = (scaled(&logs), files.iter().filter(|file| file.source.weight > 0.0));

@@ -165,6 +165,8 @@ impl<'a> Subject<'a> {
         self.check(padded(&odd, to_alignment))?;
         self.check(padded(&with_c, to_alignment))?;
         self.check(padded(&with_c, |_, length| 1 + length % 2))?;
+        // Lines that start and end on two elements, which a thin tile reads where they lie.
+        self.check(self.case(self.ragged.map(|size| size - 2)))?;
         self.check(transposed(&padded(&with_c, |dtype, length| to_alignment(dtype, length) + 2)))?;
 
         let batch = Case { batch_count: 3, ..self.case(self.ragged) };
@@ -231,6 +233,22 @@ impl<'a> Subject<'a> {
         // One k-tile to a tile, so that the epilogue has nothing to hide behind.
         self.check(Case { batch_count: side * side, ..self.case([m, n, k]) })
     }
+
+    /// On three clusters, even a small problem has many waves and lasts long enough for clusters to claim their items.
+    fn few_multiprocessors(&self) -> Result<()> {
+        let ([m, n, k], capped) = (self.block, self.choice.max_sms(3 * self.instance.cluster.volume()));
+        let batch =
+            |batch_count| Case { batch_count, ..self.case([2 * m, n, k * u64::from(self.instance.stages - 1)]) };
+        let is_long = |case: &Case| self.rig.plan(case, capped).is_ok_and(|plan| plan.predicted_us() > 60.0);
+        let long = (0..16).map(|doublings| batch(5 << doublings)).find(is_long).unwrap_or_else(|| batch(5));
+        self.rig.require(&long.clone().into(), capped.split(Split::None))?;
+        self.rig.offer(&long.clone().into(), capped.split(Split::Stream))?;
+        // Each cluster then meets the same A or B again, which a multistage kernel keeps in its stages.
+        let shared = |operand| Operand { batch_stride: Some(0), ..operand };
+        let short = Case { batch_count: 7, k: long.k - 1, ..self.case([m, n, k]) };
+        self.rig.require(&Case { a: shared(short.a), ..short.clone() }.into(), capped.split(Split::None))?;
+        self.rig.require(&Case { b: shared(short.b), k: long.k, ..short }.into(), capped.split(Split::None)).map(drop)
+    }
 }
 
 /// Everything that one kernel is held to.
@@ -242,6 +260,7 @@ pub fn check_kernel(rig: &Rig, kernel: &'static Kernel) -> Result<()> {
     subject.scalars()?;
     subject.epilogues()?;
     subject.many_tiles()?;
+    subject.few_multiprocessors()?;
     subject.splits()
 }
 
@@ -254,6 +273,7 @@ fn sanitize(rig: &Rig, kernel: &'static Kernel) -> Result<()> {
     for split in [Split::Serial(2), Split::Parallel(2)] {
         rig.offer(&subject.fused(aligned.clone())?.into(), subject.choice.split(split))?;
     }
+    subject.few_multiprocessors()?;
     // Every operand ends where its allocation does, off any alignment; with and without a repack.
     let odd = subject.fused(Case { batch_count: 2, ..subject.case([m - 1, n + 1, k + 1]) })?;
     subject.check(odd.clone())?;

@@ -55,9 +55,8 @@ fn kernel_of(rig: &Rig, accum: DataType) -> Option<(&'static Kernel, Arithmetic)
         .filter(is_meant)
         .find(|kernel| rig.runs_here(kernel))?;
     let arithmetic = match (accum, kernel.instance().family) {
-        (F32, _) => Arithmetic::F32,
-        (F64, Family::Simt) => Arithmetic::F64,
-        (F64, _) => Arithmetic::TensorF64,
+        (F32, Family::Simt) => Arithmetic::F32,
+        (F32 | F64, _) => Arithmetic::TensorF64,
         _ => Arithmetic::TensorF16,
     };
     Some((kernel, arithmetic))

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use falchion::Layout::{Column, Row};
 use falchion::cudarc::driver::{CudaGraph, CudaSlice, CudaStream, sys};
 use falchion::half::bf16;
-use falchion::{Choice, Gemm, Handle, Matrix, MatrixMut, Shape, Split, Workspace};
+use falchion::{Choice, Gemm, Handle, Kind, Matrix, MatrixMut, Shape, Split, Workspace};
+use falchion_profiler::engine::gemm::Case;
 
 use crate::calls::driver;
-use crate::harness::{Result, Rig, Test};
+use crate::harness::{Result, Rig, Setup, Test, selected};
 
 const SIDE: usize = 512;
 /// Odd, so that both operands are repacked into the workspace.
@@ -21,6 +22,7 @@ pub fn tests() -> Vec<Test> {
         Test::new("streams::graphs_overlap", graphs_overlap),
         Test::new("streams::branches_of_a_graph_overlap", branches_overlap),
         Test::new("streams::threads_share_a_handle", threads_share_a_handle),
+        Test::new("streams::a_busy_gpu", a_busy_gpu),
         Test::new("streams::a_forgotten_view", a_forgotten_view),
         Test::new("streams::managed_memory", managed_memory),
     ]
@@ -126,6 +128,28 @@ fn threads_share_a_handle(rig: &Rig) -> Result<()> {
         };
         std::thread::scope(|scope| jobs.iter_mut().for_each(|job| drop(scope.spawn(|| work(job)))));
         jobs.iter().try_for_each(|job| job.ensure(rig, home))?;
+    }
+    Ok(())
+}
+
+/// Clusters that find no room start late, and have their items stolen.
+fn a_busy_gpu(rig: &Rig) -> Result<()> {
+    let (other, side) = (new_stream(rig)?, 8192);
+    let (holder, square) = (Handle::new(&other)?, Shape::new(side, side, Row));
+    let a = other.alloc_zeros::<bf16>(side * side).map_err(driver)?;
+    let mut d = other.alloc_zeros::<bf16>(side * side).map_err(driver)?;
+    for (index, kernel) in selected(&[Kind::Gemm]).filter(|kernel| rig.runs_here(kernel)).step_by(23).enumerate() {
+        let setup = Setup::normal(Case::of_instance(kernel.instance(), [4000, 4000, 2048]));
+        let choice = Choice::default().kernel(kernel).split([Split::None, Split::Stream][index % 2]);
+        let alone = rig.offer(&setup, choice)?;
+        rig.settle()?;
+        let operand = Matrix::new(&other, &a, square);
+        let long = Gemm::new(operand.clone(), operand.transposed(), MatrixMut::new(&other, &mut d, square));
+        holder.run(&long.choice(Choice::default().max_sms([3, 16, 50][index % 3])))?;
+        for _ in 0..2 {
+            rig.ensure_same_bits([alone.clone(), rig.offer(&setup, choice)?], "a busy GPU gave other bits")?;
+        }
+        other.synchronize().map_err(driver)?;
     }
     Ok(())
 }

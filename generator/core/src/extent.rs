@@ -24,6 +24,7 @@ impl Extent {
     }
 
     /// m · n · k, or `u32::MAX` if that is larger.
+    #[inline]
     pub const fn volume(self) -> u32 {
         self.m.saturating_mul(self.n).saturating_mul(self.k)
     }

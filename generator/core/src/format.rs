@@ -32,11 +32,13 @@ impl Format {
     }
 
     /// Of `instance`'s A and B.
+    #[inline]
     pub fn of(&Instance { kind, types, .. }: &Instance) -> [Self; 2] {
         [if kind == Kind::SparseGemm { Self::sparse(types.a) } else { Self::dense(types.a) }, Self::dense(types.b)]
     }
 
     /// Whether it is a plain matrix, which can be repacked, transposed or swapped with the other operand.
+    #[inline]
     pub fn is_dense(self) -> bool {
         self == Self::dense(self.multiplied)
     }
@@ -50,6 +52,7 @@ impl Format {
     }
 
     /// What an element takes in memory, with its part of the side data.
+    #[inline]
     pub fn bytes_per_element(self) -> f64 {
         let side_bits = match self.side_data {
             None => 0.0,

@@ -1,6 +1,6 @@
 //! The rules on types. The generator refuses a spec by them, and the library tells by them whether a spec could help.
 
-use crate::{Accumulation, Arch, ConvKind, DataType, Kind, Types};
+use crate::{Accumulation, Arch, ConvKind, DataType, Family, Instance, Kind, Layout, Types};
 
 /// Why a combination is not a kernel.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -121,4 +121,22 @@ fn check_kind(kind: Kind, conv_kind: Option<ConvKind>, types: Types) -> Result<(
         ),
     }
     Ok(())
+}
+
+/// Whether a wgmma kernel sums each k-tile apart, and then adds that to its accumulators.
+#[inline]
+pub fn promotes(instance: &Instance) -> bool {
+    instance.types.a.is_fp8() && instance.accumulation == Accumulation::Full
+}
+
+/// Whether its A passes through registers, which is how tf32 is transposed.
+#[inline]
+pub fn transposes_in_registers(instance: &Instance) -> bool {
+    instance.types.a == DataType::Tf32 && instance.layouts.a == Layout::Column
+}
+
+/// The type that a kernel's instructions multiply. The tensor cores take f32 as f64.
+#[inline]
+pub fn multiplied_as(&Instance { family, types, .. }: &Instance) -> DataType {
+    if (family, types.a) == (Family::Mma, DataType::F32) { DataType::F64 } else { types.a }
 }

@@ -30,12 +30,14 @@ pub struct OperandBoxes {
 
 impl OperandBoxes {
     /// The boxes of A.
+    #[inline]
     pub fn a(instance: &Instance) -> Self {
         let Instance { types, layouts, tile, cluster, .. } = instance;
         Self::new(types.a, layouts.a == Layout::Row, [tile.m, tile.k], cluster.n)
     }
 
     /// The boxes of B.
+    #[inline]
     pub fn b(instance: &Instance) -> Self {
         let Instance { types, layouts, tile, cluster, .. } = instance;
         Self::new(types.b, layouts.b == Layout::Column, [tile.n, tile.k], cluster.m)
@@ -81,6 +83,7 @@ pub struct Staging {
 
 impl Staging {
     /// The staging of `instance`.
+    #[inline]
     pub fn of(instance: &Instance) -> Self {
         let Instance { types, layouts, tile, warps, .. } = instance;
         let element_bytes = types.d.bytes();

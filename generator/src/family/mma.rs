@@ -1,7 +1,7 @@
-//! `mma.sync` on the tensor cores: Ampere's instructions, and f64 on Hopper.
+//! `mma.sync` on the tensor cores: Ampere's instructions, and f64 on Hopper, which also multiply f32.
 
 use falchion_core::rules::Refusal;
-use falchion_core::{Arch, DataType, Extent, Instance, Layout, require};
+use falchion_core::{Arch, DataType, Extent, Instance, Layout, Types, require};
 use serde_json::json;
 
 use super::multistage::{Arrangement, Limits, Multiply, Operand, multiply_instruction, warp_tile};
@@ -28,16 +28,16 @@ fn by_matrices(operand: Operand) -> bool {
 
 impl Multiply for Mma {
     fn limits(&self) -> Limits {
-        Limits { warp_grain: (16, 16), scratch_rows: None, load_bursts: 8 }
+        Limits { warp_grain: (16, 8), scratch_rows: None, load_bursts: 8 }
     }
 
-    fn check(&self, &Instance { types, layouts, .. }: &Instance) -> Result<(), Refusal> {
+    fn check(&self, &Instance { arch, types, layouts, .. }: &Instance) -> Result<(), Refusal> {
         let a = types.a;
         require!(
-            a != DataType::F32,
+            a != DataType::F32 || arch == Arch::Sm90a,
             "mma types",
             "types",
-            "mma has no f32 form; use `family: simt` for true f32, or a: tf32 for a 10-bit mantissa"
+            "mma has no f32 form on {arch}; use `family: simt` for true f32, or a: tf32 for a 10-bit mantissa"
         );
         require!(!a.is_fp8(), "mma types", "types", "mma has no {a} form; use `arch: sm_90a` and `family: wgmma`");
         require!(
@@ -65,21 +65,29 @@ impl Multiply for Mma {
         (warp.m + warp.n) * k_block(instance).0 * instance.types.a.bytes() / 128
     }
 
+    /// The upper halves of the accumulators, and one row of blocks' factors.
+    fn widened_registers(&self, instance: &Instance) -> u32 {
+        let warp = warp_tile(instance);
+        if instance.types.a == DataType::F32 { warp.m * warp.n / 32 + (16 + warp.n) / 2 } else { 0 }
+    }
+
     fn parts(&self, instance: &Instance) -> Vec<Part> {
         let [a, b] = Operand::both(instance);
-        let (rounds, packed) = (a.dtype == DataType::Tf32, instance.types.accum == DataType::F16);
+        let packed = instance.types.accum == DataType::F16;
         vec![
             instruction(instance),
             reader(a, "i % 2", "i / 2"),
             reader(b, "i / K_BLOCK_PARTS", "i % K_BLOCK_PARTS"),
-            Part::new("mainloop/multistage/mma.cuh.tera", json!({ "rounds": rounds, "packed": packed })),
+            Part::new("mainloop/multistage/mma.cuh.tera", json!({ "packed": packed })),
         ]
     }
 }
 
 fn instruction(instance: &Instance) -> Part {
-    let (types, shape, k_block_parts) = (instance.types, Mma.instruction(instance), k_block(instance).1);
-    let (operand_type, operand) = parts::register(types.a);
+    let (stored, shape, k_block_parts) = (instance.types.a, Mma.instruction(instance), k_block(instance).1);
+    let f64 = DataType::F64;
+    let types = if stored == DataType::F32 { Types { a: f64, b: f64, accum: f64, d: f64 } } else { instance.types };
+    let (factor_type, operand) = parts::register(types.a);
     let (register_type, register) = parts::register(types.accum);
     let registers = types.accum.bytes().min(4);
     let name =
@@ -92,12 +100,13 @@ fn instruction(instance: &Instance) -> Part {
         multiply_instruction(&name, [d, ("a", share(2 * k_block_parts), operand), ("b", 0..k_block_parts, operand)])
     });
     let values = json!({
-        "operand_type": operand_type,
+        "operand_type": if stored == f64 { "double" } else { "u32" },
+        "factor_type": factor_type,
         "register_type": register_type,
         "k_block_parts": k_block_parts,
         "registers": registers,
         "instructions": instructions.collect::<Vec<_>>(),
-        "rounds": types.a == DataType::Tf32,
+        "dtype": stored.name(),
     });
     Part::new("ptx/mma.cuh.tera", values)
 }

@@ -74,7 +74,7 @@ impl Describe for Blas3 {
     }
 
     fn cp_async_kernel(&self, instance: &Instance) -> CpAsyncKernel {
-        let mut kernel = describe(instance, CpAsyncKernel::gemm(), ["a", "b"]);
+        let mut kernel = describe(instance, CpAsyncKernel::gemm(instance), ["a", "b"]);
         if instance.kind == Kind::Rank2K {
             kernel.mainloop.loaders = [CpAsyncLoader::Pairs; 2];
         }

@@ -84,7 +84,7 @@ impl Describe for Conv {
     }
 
     fn cp_async_kernel(&self, instance: &Instance) -> CpAsyncKernel {
-        let mut kernel = CpAsyncKernel { params: GatherConv::LAYOUT, ..CpAsyncKernel::gemm() };
+        let mut kernel = CpAsyncKernel { params: GatherConv::LAYOUT, ..CpAsyncKernel::gemm(instance) };
         kernel.epilogue.transform = Transform::Unscaled;
         let tensor = |side, depth| Gather { rank: rank(instance), side, depth, is_often_unaligned: true };
         // Few channels are common, but few filters are not.
@@ -97,9 +97,7 @@ impl Describe for Conv {
         kernel.mainloop.loaders = operands.map(CpAsyncLoader::Gather);
         if instance.conv_kind == Some(ConvKind::Dgrad) {
             (kernel.epilogue.addressing, kernel.epilogue.terms) = (Addressing::Folds, Some(Terms::Dgrad));
-        } else {
-            // With few channels, storing the output is all that takes time.
-            kernel.epilogue.sink.by_sectors = instance.types.d.bytes() == 2;
+            kernel.epilogue.sink.by_sectors = false;
         }
         kernel
     }

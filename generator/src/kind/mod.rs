@@ -21,8 +21,8 @@ pub trait Describe {
         TmaKernel::gemm(instance)
     }
 
-    fn cp_async_kernel(&self, _instance: &Instance) -> CpAsyncKernel {
-        CpAsyncKernel::gemm()
+    fn cp_async_kernel(&self, instance: &Instance) -> CpAsyncKernel {
+        CpAsyncKernel::gemm(instance)
     }
 }
 

@@ -19,7 +19,7 @@ pub struct Room {
     pub barriers: u32,
     /// The warpgroups that store.
     pub consumers: u32,
-    /// A row-major subtile of 16 or 32 columns for each warp, which is free only while it stores.
+    /// A row-major subtile of up to 32 columns for each warp, which is free only while it stores.
     pub patches: Option<u32>,
 }
 

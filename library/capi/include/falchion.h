@@ -81,8 +81,10 @@ typedef struct falchion_choice {
   falchion_raster raster;
   // The tiles across a band.
   uint32_t band;
+  // The most multiprocessors that it multiplies on, with one block on each.
+  uint32_t max_sms;
   // Zero. This struct lies inside others, so it grows into here.
-  uint64_t reserved[2];
+  uint32_t reserved[3];
 } falchion_choice;
 
 // D = alpha * product + beta * C, for each matrix of a batch, in f32 or f64. Start it with `falchion_blas3_init`.

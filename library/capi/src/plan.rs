@@ -24,8 +24,10 @@ pub struct falchion_choice {
     pub raster: falchion_raster,
     /// The tiles across a band.
     pub band: u32,
+    /// The most multiprocessors that it multiplies on, with one block on each.
+    pub max_sms: u32,
     /// Zero. This struct lies inside others, so it grows into here.
-    pub reserved: [u64; 2],
+    pub reserved: [u32; 3],
 }
 
 /// How an operation would run.
@@ -52,8 +54,8 @@ impl falchion_choice {
     /// # Safety
     /// `kernel` is null or a C string.
     pub(crate) unsafe fn decode(self, dispatcher: &Dispatcher) -> Outcome<Choice> {
-        let Self { kernel, split, slices, raster, band, reserved } = self;
-        if reserved != [0; 2] {
+        let Self { kernel, split, slices, raster, band, max_sms, reserved } = self;
+        if reserved != [0; 3] {
             return Err(invalid(
                 "choice",
                 "it sets fields that this version of the library lacks; upgrade the library",
@@ -75,6 +77,7 @@ impl falchion_choice {
         if raster != 0 {
             choice = choice.raster(decode(RASTERS, raster, "raster", "choice.raster")?);
         }
+        choice.max_sms = (max_sms != 0).then_some(max_sms);
         Ok(if band == 0 { choice } else { choice.band(band) })
     }
 }
@@ -94,7 +97,7 @@ fn encode<T: PartialEq>(numbers: &[(u32, T)], value: Option<T>) -> u32 {
 
 impl falchion_plan {
     pub(crate) fn of(plan: &Plan, size: usize) -> Self {
-        let Choice { split, raster, band, .. } = plan.choice();
+        let Choice { split, raster, band, max_sms, .. } = plan.choice();
         let slices = match split {
             Some(Split::Serial(slices) | Split::Parallel(slices)) => slices,
             _ => 0,
@@ -105,7 +108,8 @@ impl falchion_plan {
             slices,
             raster: encode(RASTERS, raster),
             band: band.unwrap_or(0),
-            reserved: [0; 2],
+            max_sms: max_sms.unwrap_or(0),
+            reserved: [0; 3],
         };
         Self { size, choice, workspace_bytes: plan.workspace_bytes(), predicted_us: plan.predicted_us() }
     }

@@ -2,7 +2,8 @@
 //!
 //! `fit-cost-model`, in the `tests` package, writes these numbers. It fits them together to the measured times of
 //! the plans of over a thousand problems, so each is an effective value, not a property of the hardware.
-//! Those that serve only convolutions and grouped products were fitted to estimates of such times.
+//! Those that serve only convolutions and grouped products were fitted to estimates of such times, and the five in
+//! clocks among the multistage kernels' were counted from their instructions.
 //! `docs/performance.md` gives the data and how well the model picks on other problems.
 
 macro_rules! constants {
@@ -215,6 +216,16 @@ constants! {
     few_warps = 0.0224;
     /// Extra for each operand that is copied an element at a time.
     element_copies = 0.0478;
+    /// A multiprocessor's clocks for converting an f32 to f64.
+    widening_clocks = 0.04;
+    /// The same for issuing a warp's copy.
+    copy_clocks = 2.5;
+    /// The same for the rest of a warp's k-tile.
+    warp_k_tile_clocks = 12.0;
+    /// The same for finding, opening and storing its tile.
+    warp_tile_clocks = 90.0;
+    /// More if the tile is larger than D.
+    ragged_tile_clocks = 40.0;
     /// For each k-tile.
     block_barrier_us = 0.00793;
     /// Filling the pipeline for each tile.

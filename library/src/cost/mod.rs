@@ -5,15 +5,19 @@
 //! pipeline fill, reduction and repacking add to that. Times are in microseconds.
 
 pub mod fitted;
+mod floor;
+mod multistage;
+mod reduction;
 mod work;
 
 use falchion_core::tma::{OperandBoxes, Staging};
-use falchion_core::{Accumulation, DataType, Family, Instance, Layout, Schedule};
+use falchion_core::{Family, Instance, Schedule, rules};
 
-use crate::plan::{Tiling, reduction_run};
+use crate::plan::Tiling;
 use crate::problem::Effort;
-use crate::{Device, Plan, Split};
+use crate::{Device, Plan};
 use fitted::Constants;
+pub use floor::{Floor, Floors, Pace};
 pub use work::{Load, Loader, Sink, Work, pitch_alignment};
 
 /// The GPU that the constants were fitted on. Rates scale from it by multiprocessors and clock.
@@ -23,8 +27,31 @@ const FITTED_CLOCK_MHZ: f64 = 1980.0;
 /// Nearly a maximum, with enough slope left to break ties by the smaller limit.
 const SHARP_NORM: f64 = 12.0;
 
+/// Single precision is several times as quick. The largest time keeps its own, and one far below it adds nothing.
 fn norm<const N: usize>(power: f64, times: [f64; N]) -> f64 {
-    times.iter().map(|time| time.powf(power)).sum::<f64>().powf(power.recip())
+    let (largest, power) = (times.into_iter().fold(f64::MIN_POSITIVE, f64::max), power as f32);
+    let shares = times.into_iter().map(|time| (time / largest) as f32).filter(|&share| share * power > 0.5);
+    match shares.map(|share| if share == 1.0 { share } else { share.powf(power) }).sum::<f32>() {
+        ..=1.0 => largest,
+        sum => largest * f64::from(sum.powf(power.recip())),
+    }
+}
+
+/// `ceil`, which most x86-64 builds would call a library for.
+fn whole_above(value: f64) -> u32 {
+    let below = value as u32;
+    below.saturating_add((f64::from(below) < value).into())
+}
+
+/// Those from 1 to `ratio`.
+fn doublings(ratio: f64) -> f64 {
+    if ratio > 1.0 { (ratio as f32).log2().into() } else { 0.0 }
+}
+
+/// The least time of a k-tile that the pipeline's depth allows.
+fn pipeline_us(&Instance { family, cluster, stages, .. }: &Instance, speed: f64, c: &Constants) -> f64 {
+    let latency_us = c.load_latency_us * (1.0 + when(cluster.m * cluster.n > 1, c.multicast_latency));
+    (latency_us / f64::from(stages)).max(when(family == Family::Wgmma, c.k_tile_us / speed))
 }
 
 fn when(condition: bool, value: f64) -> f64 {
@@ -38,9 +65,21 @@ pub fn predict_us(plan: &Plan, work: &Work, device: &Device, c: &Constants) -> f
     }
     let (model, (repacks, repacked_bytes)) = (Model::new(plan, work, device, c), work.repacks);
     let repack_us = repacks * c.repack_us + repacked_bytes * c.repack_slowdown / model.memory_bytes_per_us;
-    let compute_us = norm(SHARP_NORM, [model.busiest_us() + model.zero_fill_us(), model.power_us()]);
-    let limits = [compute_us, model.l2_us(), model.memory_us()];
-    model.start_and_end_us() + norm(c.limits_norm, limits) + model.reduction_us() + repack_us - model.prefetch_us()
+    let (tile, l2_us) = (model.tile_times(), model.l2_us());
+    let compute_us = norm(SHARP_NORM, [model.busiest_us(tile) + model.zero_fill_us(), model.power_us()]);
+    let limits_us = norm(c.limits_norm, [compute_us, l2_us, model.memory_us(l2_us)]);
+    let reduction_us = reduction::across_clusters_us(plan.kernel.instance(), work.width, &plan.tiling, c);
+    model.start_and_end_us(tile) + limits_us + reduction_us + repack_us - model.prefetch_us()
+}
+
+/// What the busiest multiprocessor spends on a tile.
+#[derive(Clone, Copy)]
+struct TileTimes {
+    /// On loading one k-tile, and on storing the tile.
+    load_us: f64,
+    store_us: f64,
+    /// From its last MMA until the next tile can start.
+    end_us: f64,
 }
 
 /// Some work on one kernel and GPU.
@@ -54,6 +93,8 @@ struct Model<'a> {
     /// The block's tile as far as it is multiplied, and the cluster.
     tile: [f64; 3],
     cluster: [f64; 3],
+    /// The rows that are multiplied. A warpgroup with none inside D sits out.
+    multiplied_rows: f64,
     element_bytes: f64,
     /// The share of A's bytes that are stored.
     density: f64,
@@ -98,10 +139,11 @@ impl<'a> Model<'a> {
         };
         let density = plan.fit.problem.a.format.bytes_per_element() / element_bytes;
         let speed = f64::from(device.clock_mhz.max(1)) / FITTED_CLOCK_MHZ;
-        let crowd = (blocks / f64::from(device.multiprocessors_for_clusters(cluster.volume()))).ceil();
+        let crowd = f64::from(whole_above(blocks / f64::from(device.multiprocessors_for_clusters(cluster.volume()))));
         let (idle, room) =
             ((1.0 - blocks / multiprocessors).max(0.0), f64::from(plan.kernel.resources.resident_blocks));
         let mean_k_tiles = work.tiles * work.k_tiles * f64::from(cluster.volume()) / multiprocessors;
+        let group = f64::from(if is_wgmma { 4 * tile.m / instance.warps.m } else { tile.m });
         Self {
             c,
             plan,
@@ -111,10 +153,11 @@ impl<'a> Model<'a> {
             is_wgmma,
             tile: [tile.m.into(), work.width, tile.k.into()],
             cluster: [cluster.m, cluster.n, cluster.k].map(f64::from),
+            multiplied_rows: f64::from(whole_above(work.size[0] / group)) * group,
             element_bytes,
             density,
             crowd,
-            loaders: crowd + when(is_wgmma, c.doubling_up * (1.0 - idle) * (room / crowd).max(1.0).log2()),
+            loaders: crowd + when(is_wgmma, c.doubling_up * (1.0 - idle) * doublings(room / crowd)),
             line_cost: [
                 density * line_cost(work.loads[0], OperandBoxes::a, cluster.n),
                 line_cost(work.loads[1], OperandBoxes::b, cluster.m),
@@ -125,7 +168,7 @@ impl<'a> Model<'a> {
             throughput: speed * multiprocessors / FITTED_MULTIPROCESSORS,
             memory_bytes_per_us: f64::from(device.memory_gb_per_s.max(1)) * 1e3,
             l2_bytes: device.l2_bytes as f64,
-            arithmetic: device.arithmetic_share(types.a),
+            arithmetic: device.arithmetic_share(rules::multiplied_as(instance)),
         }
     }
 
@@ -136,12 +179,6 @@ impl<'a> Model<'a> {
 
     fn multicasts(&self) -> bool {
         self.cluster[0] * self.cluster[1] > 1.0
-    }
-
-    /// The rows that are multiplied. A warpgroup with none inside D sits out.
-    fn multiplied_rows(&self) -> f64 {
-        let group = if self.is_wgmma { 4.0 * self.tile[0] / f64::from(self.instance.warps.m) } else { self.tile[0] };
-        (self.work.size[0] / group).ceil() * group
     }
 
     /// How often a tile's rows and columns are each read, relative to a tile of 64 x 64.
@@ -160,60 +197,29 @@ impl<'a> Model<'a> {
     /// instruction reads its 64 rows of A and all of B.
     fn smem_us(&self) -> f64 {
         let (c, [m, n, k]) = (self.c, self.tile);
-        let read = when(self.is_wgmma, self.multiplied_rows().min(m) * (self.density + n / 64.0));
+        let read = when(self.is_wgmma, self.multiplied_rows.min(m) * (self.density + n / 64.0));
         let bytes = (self.density * m + n + c.operand_reads * read) * k * self.element_bytes;
         self.loaders * bytes / (c.smem_bytes_per_us * self.speed)
     }
 
     /// One k-tile's multiplication on the busiest multiprocessor.
     fn multiply_us(&self) -> f64 {
-        let c = self.c;
-        let ([m, n, k], types) = (self.tile, self.instance.types);
-        if self.is_wgmma {
-            // An instruction takes n / 2 clocks, or as long as reading its operands from shared memory.
-            let instruction_k = f64::from(self.plan.kernel.instruction().k);
-            let read = 64.0 + n * instruction_k * self.element_bytes / 32.0;
-            let clocks = self.multiplied_rows().min(m) / 64.0 * (n / 2.0 / self.arithmetic).max(read / 4.0);
-            let promotes = types.a.is_fp8() && self.instance.accumulation == Accumulation::Full;
-            let gathers = types.a == DataType::Tf32 && self.instance.layouts.a == Layout::Column;
-            let slowdown = match (promotes, gathers) {
-                (true, _) => c.promotion_slowdown,
-                (_, true) => c.gathering_slowdown,
-                _ if self.instance.warps.m > 8 => c.third_consumer_slowdown,
-                _ => 1.0,
-            };
-            let clocks = self.crowd * clocks * slowdown;
-            let instructions = k / instruction_k;
-            return instructions * norm(c.sm_norm, [clocks, c.wgmma_latency_clocks])
-                / (c.wgmma_clocks_per_us * self.speed);
+        if !self.is_wgmma {
+            return self.multistage_multiply_us();
         }
-        // Products a clock on paper.
-        let products = match types.a {
-            DataType::F32 => 128.0 / c.ffma_slowdown,
-            DataType::F64 => 128.0 / c.dmma_slowdown,
-            _ if self.instance.family == Family::Wmma => 4096.0 / self.element_bytes / c.wmma_slowdown,
-            _ => 4096.0 / self.element_bytes / c.mma_slowdown,
-        } * self.arithmetic;
-        let few_warps = when(f64::from(self.instance.warps.volume()) * self.crowd < 8.0, c.few_warps);
-        let unaligned = self.work.loads.map(|load| when(!load.is_aligned, c.element_copies));
-        let slowdown = 1.0 + c.fragment_loads * self.rereads([1.0; 3]) + few_warps + unaligned[0] + unaligned[1];
-        let multiply_us = self.crowd * m * n * k / products * slowdown / (FITTED_CLOCK_MHZ * self.speed);
-        let [a, b] = [0, 1].map(|side| self.gather_us(side));
-        multiply_us.hypot(a.0 + b.0) + a.1 + b.1 + c.block_barrier_us
-    }
-
-    /// One k-tile's gathering of an operand: its instructions on the busiest multiprocessor, and a block's waits.
-    fn gather_us(&self, side: usize) -> (f64, f64) {
-        let (c, Loader::Gather { is_wide, is_plain }) = (self.c, self.work.loads[side].loader) else {
-            return (0.0, 0.0);
+        let (c, [m, n, k]) = (self.c, self.tile);
+        // An instruction takes n / 2 clocks, or as long as reading its operands from shared memory.
+        let instruction_k = f64::from(self.plan.kernel.instruction().k);
+        let read = 64.0 + n * instruction_k * self.element_bytes / 32.0;
+        let clocks = self.multiplied_rows.min(m) / 64.0 * (n / 2.0 / self.arithmetic).max(read / 4.0);
+        let slowdown = match (rules::promotes(self.instance), rules::transposes_in_registers(self.instance)) {
+            (true, _) => c.promotion_slowdown,
+            (_, true) => c.gathering_slowdown,
+            _ if self.instance.warps.m > 8 => c.third_consumer_slowdown,
+            _ => 1.0,
         };
-        let clocks = match (is_wide, is_plain) {
-            (true, _) => c.gather_piece_clocks * self.element_bytes / 16.0,
-            (false, true) => c.plain_element_clocks,
-            (false, false) => c.gather_element_clocks,
-        };
-        let issue_us = (self.crowd + c.idle_blocks) * self.tile[side] * self.tile[2] / 32.0 * clocks / FITTED_CLOCK_MHZ;
-        (issue_us / self.speed, c.gather_wait_us + when(!is_wide && self.element_bytes == 2.0, c.register_wait_us))
+        let clocks = norm(c.sm_norm, [self.crowd * clocks * slowdown, c.wgmma_latency_clocks]);
+        k / instruction_k * clocks / (c.wgmma_clocks_per_us * self.speed)
     }
 
     /// What a byte of D costs to store, in bytes of whole aligned lines.
@@ -237,16 +243,7 @@ impl<'a> Model<'a> {
         let c = self.c;
         let thousands = self.tile[0] * self.tile[1] / 1024.0;
         if !self.is_wgmma {
-            let Instance { tile, warps, .. } = *self.instance;
-            let is_ragged = !self.plan.fit.problem.n.is_multiple_of(tile.n / warps.n);
-            let (issue_us, wait_us) = match self.work.sink {
-                Sink::Elements => (c.element_store_us, c.element_wait_us),
-                Sink::Sectors => (c.sector_store_us, when(is_ragged, c.ragged_wait_us)),
-                _ => return c.direct_tile_us + c.direct_store_us * thousands,
-            };
-            let is_stored = !matches!(self.tiling.split, Split::Parallel(_));
-            let waits_us = when(is_stored, wait_us / f64::from(warps.m * warps.n));
-            return c.gather_tile_us + thousands * ((self.crowd + c.idle_blocks) * issue_us + waits_us);
+            return self.multistage_epilogue_us(thousands);
         }
         let (effort, types, reads_c) =
             (self.plan.fit.problem.effort, self.plan.fit.problem.types, self.plan.fit.problem.c.is_some());
@@ -267,34 +264,25 @@ impl<'a> Model<'a> {
         c.tile_us + thousand_us * thousands / f64::from(self.instance.warps.m)
     }
 
-    /// The size of a block's accumulators.
-    fn tile_kib(&self) -> f64 {
-        self.tile[0] * self.tile[1] * self.element_bytes.max(4.0) / 1024.0
-    }
-
-    /// From a tile's last MMA until the next tile can start.
-    fn tile_end_us(&self) -> f64 {
-        let (c, parts) = (self.c, self.cluster[2]);
-        let pair_us = c.cluster_reduction_us + c.cluster_reduction_us_per_kib * self.tile_kib();
-        self.epilogue_us() + when(parts > 1.0, pair_us * (1.0 + c.cluster_reduction_block * (parts - 2.0)))
+    fn tile_times(&self) -> TileTimes {
+        let end_us = self.epilogue_us() + reduction::within_cluster_us(self.instance, self.work.width, self.c);
+        TileTimes { load_us: self.load_us(), store_us: self.store_us(), end_us }
     }
 
     /// The busiest multiprocessor, up to its last MMA.
-    fn busiest_us(&self) -> f64 {
-        let c = self.c;
-        let latency_us =
-            c.load_latency_us * (1.0 + when(self.multicasts(), c.multicast_latency)) / f64::from(self.instance.stages);
-        let pipeline_us = latency_us.max(when(self.is_wgmma, c.k_tile_us / self.speed));
+    fn busiest_us(&self, tile: TileTimes) -> f64 {
+        let (c, pipeline_us) = (self.c, pipeline_us(self.instance, self.speed, self.c));
         let inside_us = norm(SHARP_NORM, [self.multiply_us(), self.smem_us()]);
-        let mainloop_us = self.work.busiest_k_tiles * norm(c.sm_norm, [inside_us, self.load_us(), pipeline_us]);
-        let (items, tile_end_us) = (self.work.busiest_items, self.tile_end_us());
+        let mainloop_us = self.work.busiest_k_tiles * norm(c.sm_norm, [inside_us, tile.load_us, pipeline_us]);
+        let (items, tile_end_us) = (self.work.busiest_items, tile.end_us);
         let total_us = if self.instance.schedule == Schedule::Pingpong {
             // Epilogues hide behind the other consumer's mainloop, unless they are longer.
             norm(c.sm_norm, [mainloop_us, (items - 1.0) * (tile_end_us + mainloop_us / items) / 2.0])
         } else {
             mainloop_us + (items - 1.0) * tile_end_us
         };
-        norm(c.sm_norm, [total_us, self.crowd * items * self.store_us()])
+        let issue_us = when(!self.is_wgmma, self.multistage_issue_us());
+        norm(c.sm_norm, [total_us, self.crowd * items * tile.store_us, issue_us])
     }
 
     /// The rows of A and the columns of B that all clusters load in one k-tile of every tile.
@@ -313,7 +301,7 @@ impl<'a> Model<'a> {
     fn power_us(&self) -> f64 {
         let c = self.c;
         let columns = self.work.loads[0].readers * self.tile[1] * self.cluster[1];
-        let work = self.work.batch_count * self.multiplied_rows() * columns * self.work.size[2] * self.element_bytes;
+        let work = self.work.batch_count * self.multiplied_rows * columns * self.work.size[2] * self.element_bytes;
         let traffic = 1.0 + c.smem_power * self.rereads([1.0; 3]) + c.l2_power * self.rereads(self.cluster);
         when(self.is_wgmma, self.density * work * traffic / (c.peak_flops_per_us * self.throughput))
     }
@@ -348,11 +336,12 @@ impl<'a> Model<'a> {
         self.c.reread_cost * shared * (a + b)
     }
 
-    fn memory_us(&self) -> f64 {
+    fn memory_us(&self, l2_us: f64) -> f64 {
         let (c, Work { loads: [a, b], c_bytes, d_bytes, size, .. }) = (self.c, *self.work);
         // The blocks of a cluster keep step, so each waits for the slowest of the `parts` that they load.
         let read = |load: Load, parts: f64| {
-            load.bytes * (1.0 + c.many_readers * load.readers.min(8.0).log2() * (1.0 + c.in_step * parts.log2()))
+            load.bytes
+                * (1.0 + c.many_readers * doublings(load.readers.min(8.0)) * (1.0 + c.in_step * doublings(parts)))
         };
         let [rows, columns, slices] = self.cluster;
         let run_bytes = self.tile[2] * self.cluster[2] * self.element_bytes;
@@ -360,12 +349,12 @@ impl<'a> Model<'a> {
             * (1.0 + c.short_runs * 128.0 / run_bytes + c.idle_readers * self.idle + c.uneven_readers * self.waiting);
         let bytes = reads + self.reread_bytes() + d_bytes * c.write_cost * self.store_cost() + c_bytes;
         let alone_us = bytes / (self.memory_bytes_per_us * c.memory_efficiency);
-        alone_us + c.l2_interference * self.l2_us().min(alone_us)
+        alone_us + c.l2_interference * l2_us.min(alone_us)
     }
 
     /// What is saved by reading while the previous launch ends.
     fn prefetch_us(&self) -> f64 {
-        let bytes = self.plan.prefetch_bytes() * f64::from(self.plan.grid());
+        let bytes = self.plan.prefetch_bytes() * f64::from(self.plan.resident_blocks());
         (self.c.prefetch_gain * bytes / self.memory_bytes_per_us).min(self.c.launch_us)
     }
 
@@ -378,39 +367,16 @@ impl<'a> Model<'a> {
         when(self.is_wgmma, self.c.queued_us * a.max(b))
     }
 
-    fn start_and_end_us(&self) -> f64 {
+    fn start_and_end_us(&self, tile: TileTimes) -> f64 {
         let c = self.c;
         // The next launch sets up early only if its blocks fit beside these.
         let fills_sm = self.plan.kernel.resources.resident_blocks == 1 || self.crowd > 1.0;
         let launch_us = c.launch_us + when(fills_sm, c.late_setup_us) + when(self.crowd > 1.0, c.crowded_us);
-        let blocks_us = c.block_us * f64::from(self.plan.grid())
+        let blocks_us = c.block_us * f64::from(self.plan.resident_blocks())
             + when(self.instance.cluster.volume() > 1, c.cluster_us)
             + when(self.instance.schedule == Schedule::Pingpong, c.pingpong_us);
-        let end_us = self.tile_end_us() + when(self.plan.fit.problem.effort != Effort::Plain, c.vector_us);
-        let first_us = self.queueing_us() + c.first_load * self.load_us();
-        launch_us + blocks_us + first_us + end_us + c.last_store * self.store_us()
-    }
-
-    fn reduction_us(&self) -> f64 {
-        let c = self.c;
-        let Tiling { slices, split_tiles, split, .. } = self.tiling;
-        let tile_kib = self.tile_kib();
-        let parts = f64::from(slices) / f64::from(split_tiles.max(1));
-        let all_kib = f64::from(slices) * self.cluster[0] * self.cluster[1] * tile_kib;
-        match split {
-            Split::None => 0.0,
-            Split::Parallel(slices) => {
-                c.reduction_us
-                    + c.reduction_us_per_slice * f64::from(reduction_run(slices))
-                    + c.reduction_us_per_kib * all_kib
-            }
-            Split::Serial(_) | Split::Stream => {
-                let warps = f64::from(self.instance.warps.m * self.instance.warps.n);
-                let gathered_kib = tile_kib * (1.0 + when(!self.is_wgmma, c.lone_gatherer / warps));
-                let tile_us = c.hand_in_us + parts * (c.gather_us_per_part + c.gather_us_per_kib * gathered_kib);
-                let straddles = !slices.is_multiple_of(split_tiles);
-                tile_us * (1.0 + when(straddles, c.straddling)) + c.partials_us_per_kib * all_kib
-            }
-        }
+        let end_us = tile.end_us + when(self.plan.fit.problem.effort != Effort::Plain, c.vector_us);
+        let first_us = self.queueing_us() + c.first_load * tile.load_us;
+        launch_us + blocks_us + first_us + end_us + c.last_store * tile.store_us
     }
 }

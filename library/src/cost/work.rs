@@ -87,19 +87,17 @@ impl Load {
 
 impl Work {
     pub fn of_gemm(plan: &Plan) -> Self {
-        let (problem, tiling @ Tiling { tiles, k_tiles, split_tiles, slices, .. }) = (&plan.fit.problem, plan.tiling);
-        let clusters = tiling.clusters().max(1);
-        let [whole, own_slices] = [tiles - split_tiles, slices].map(|items| f64::from(items.div_ceil(clusters)));
-        let slice_k_tiles = (f64::from(split_tiles) * f64::from(k_tiles) / f64::from(slices.max(1))).ceil();
+        let (problem, tiling @ Tiling { tiles, k_tiles, .. }) = (&plan.fit.problem, plan.tiling);
+        let (busiest_items, busiest_k_tiles) = tiling.busiest();
         Self {
             size: [problem.m, problem.n, problem.k].map(f64::from),
             batch_count: problem.batch_count.into(),
             width: plan.kernel.instance().tile.n.into(),
             tiles: tiles.into(),
             k_tiles: k_tiles.into(),
-            clusters: clusters.into(),
-            busiest_items: whole + own_slices,
-            busiest_k_tiles: whole * f64::from(k_tiles) + own_slices * slice_k_tiles,
+            clusters: tiling.clusters().max(1).into(),
+            busiest_items,
+            busiest_k_tiles,
             loads: [Load::of(problem.a, tiling.tiles_n), Load::of(problem.b, tiling.tiles_m)],
             c_bytes: problem.c.map_or(0.0, Operand::bytes),
             d_bytes: problem.d.bytes(),

@@ -125,9 +125,9 @@ pub fn explain(problem: &Problem, refused: &[Candidate], device: &Device) -> Str
             && (!only_layouts_differ || has_layouts(instance, problem))
             && refused.iter().all(|built| built.kernel.instance() != *instance)
     });
-    // `extra` only adds to the basic sets. The newest architecture is the fastest.
+    // `extra` and `thin` only add to the basic sets. The newest architecture is the fastest.
     let best = helpful.min_by_key(|&(feature, instance)| {
-        (!has_layouts(instance, problem), feature == "extra", Reverse(instance.arch), feature.len())
+        (!has_layouts(instance, problem), ["extra", "thin"].contains(&feature), Reverse(instance.arch), feature.len())
     });
     match best {
         Some((feature, _)) => format!("{message}; enable falchion's cargo feature `{feature}`"),
@@ -144,7 +144,11 @@ mod tests {
     #[test]
     fn a_build_with_no_kernels_names_the_feature() {
         use DataType::{Bf16, E4m3, F16, S8, S32};
-        let empty = Dispatcher { kernels: Vec::new(), ..Dispatcher::new(Device::h100()) };
+        let empty = Dispatcher {
+            kernels: Vec::new(),
+            index: crate::dispatch::Index::of(&[]),
+            ..Dispatcher::new(Device::h100())
+        };
         let [row, column] = [Layout::Row, Layout::Column].map(|layout| Shape::new(64, 64, layout));
         for (input, output, feature) in
             [(Bf16, Bf16, "bf16"), (F16, F16, "f16"), (S8, S32, "igemm"), (E4m3, Bf16, "fp8")]

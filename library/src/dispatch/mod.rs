@@ -1,17 +1,18 @@
 //! Chooses a plan for a problem. It is a pure function of the problem, the kernels and the device's limits.
 
 mod missing;
+mod planning;
+mod search;
 
 use missing::Obstacle;
+use planning::Planning;
+use search::Index;
 
-use crate::cost::fitted::{Constants, FITTED};
-use crate::device::runs_cubin;
-use crate::kind::{self, Planner};
+use crate::cost::fitted::Constants;
 use crate::manifest::Binary;
-use crate::plan::{Fit, Needs, PiecePlans, Plan, Refusal, Tiling};
-use crate::problem::pieces::Pieces;
-use crate::problem::{Form, Problem, swapped_types};
-use crate::{Choice, Device, Error, Instance, Kernel, Kind, Operation, Raster, Result, Split, Tuning, cost};
+use crate::plan::Plan;
+use crate::problem::{Problem, swapped_types};
+use crate::{Choice, Device, Error, Instance, Kernel, Kind, Operation, Result, Tuning, cost, kind};
 
 /// The time of `plan` if the cost model's constants were `constants`.
 pub fn predict_us_with(plan: &Plan, device: &Device, constants: &Constants) -> f64 {
@@ -36,6 +37,7 @@ pub fn predict_us_with(plan: &Plan, device: &Device, constants: &Constants) -> f
 pub struct Dispatcher {
     device: Device,
     kernels: Vec<&'static Kernel>,
+    index: Index,
     tuning: Option<Tuning>,
 }
 
@@ -70,7 +72,8 @@ impl Candidate {
 impl Dispatcher {
     /// Chooses among the kernels of this build.
     pub fn new(device: Device) -> Self {
-        Self { device, kernels: crate::kernels().iter().collect(), tuning: None }
+        let kernels: Vec<_> = crate::kernels().iter().collect();
+        Self { device, index: Index::of(&kernels), kernels, tuning: None }
     }
 
     /// The limits that it plans for.
@@ -89,6 +92,7 @@ impl Dispatcher {
                 self.kernels.push(kernel);
             }
         }
+        self.index = Index::of(&self.kernels);
     }
 
     /// Follows `tuning`, in place of any earlier one, for the problems that it has. A caller's own
@@ -143,11 +147,18 @@ impl Dispatcher {
     }
 
     pub(crate) fn choose(&self, problem: &Problem, choice: Choice) -> Result<Plan> {
-        let tuned = self.tuning.as_ref().and_then(|tuning| tuning.complete(problem, choice, |name| self.kernel(name)));
+        choice.check()?;
+        // A tuning was measured on the whole GPU.
+        let tuning =
+            self.tuning.as_ref().filter(|_| choice.max_sms.is_none_or(|most| most >= self.device.multiprocessors));
+        let tuned = tuning.and_then(|tuning| tuning.complete(problem, choice, |name| self.kernel(name)));
         tuned.and_then(|tuned| self.best(problem, tuned).ok()).map_or_else(|| self.best(problem, choice), Ok)
     }
 
     fn best(&self, problem: &Problem, choice: Choice) -> Result<Plan> {
+        if let Some(plan) = self.index.fastest(&Planning::new(&self.device, choice), problem) {
+            return Ok(plan);
+        }
         let ranked = self.rank(problem, choice)?;
         match (ranked.first().map(|best| &best.plans), choice.kernel) {
             (Some(Ok(plans)), _) => Ok(plans[0].clone()),
@@ -160,110 +171,13 @@ impl Dispatcher {
 
     fn rank(&self, problem: &Problem, choice: Choice) -> Result<Vec<Candidate>> {
         choice.check()?;
+        let planning = Planning::new(&self.device, choice);
         let kernels = if choice.kernel.is_some() { choice.kernel.as_slice() } else { &self.kernels };
-        let candidates = kernels.iter().map(|&kernel| Candidate { kernel, plans: self.plans(kernel, problem, choice) });
+        let candidates = kernels.iter().map(|&kernel| Candidate { kernel, plans: planning.plans(kernel, problem) });
         let mut candidates: Vec<_> = candidates.collect();
-        // Code that the driver must first compile from PTX stalls its first call for a second, so it is a last resort.
-        let tier = |candidate: &Candidate| {
-            (candidate.plans.is_err(), !runs_cubin(candidate.kernel.instance().arch, self.device.compute_capability))
-        };
+        let tier = |candidate: &Candidate| (candidate.plans.is_err(), planning.is_last_resort(candidate.kernel));
         candidates.sort_by(|left, right| tier(left).cmp(&tier(right)).then(left.best_us().total_cmp(&right.best_us())));
         Ok(candidates)
-    }
-
-    /// At least one plan, fastest first.
-    fn plans(&self, kernel: &'static Kernel, problem: &Problem, choice: Choice) -> Result<Vec<Plan>, Obstacle> {
-        if let Some(pieces) = &problem.pieces {
-            return self.plan_of_pieces(kernel, pieces, choice).map(|plan| vec![plan]);
-        }
-        // A pointwise convolution is a GEMM, so GEMM's kernels can run it too.
-        if kernel.instance().kind == Kind::Gemm
-            && matches!(problem.form, Form::Conv(geometry) if geometry.is_pointwise())
-        {
-            return self.plans(kernel, &Problem { form: Form::Gemm, ..problem.clone() }, choice);
-        }
-        Fit::check(kernel, problem, &self.device)?;
-        let mut plans =
-            kind::with_planner(&problem.form, kernel, |planner| self.plans_by(planner, kernel, problem, choice))?;
-        self.device.check_driver(kernel).map_err(Obstacle::Driver)?;
-        plans.sort_by(|left, right| left.predicted_us.total_cmp(&right.predicted_us));
-        // A choice does not say which way round the operands go, so only the better way of each stays.
-        let mut splits = Vec::new();
-        plans.retain(|plan| {
-            let is_new = !splits.contains(&plan.tiling.split);
-            splits.push(plan.tiling.split);
-            is_new
-        });
-        Ok(plans)
-    }
-
-    /// One for each way round and each split, in no order.
-    fn plans_by(
-        &self,
-        planner: &dyn Planner,
-        kernel: &'static Kernel,
-        problem: &Problem,
-        choice: Choice,
-    ) -> Result<Vec<Plan>, Refusal> {
-        let (mut plans, d_exceeds_l2) = (Vec::new(), problem.d.bytes() > self.device.l2_bytes as f64);
-        for fit in planner.fits(kernel, problem)? {
-            let whole = planner.tiling(kernel, &fit, &self.device)?;
-            let mut tilings = match choice.split {
-                Some(split) => vec![whole.split(split, kernel, &self.device)?],
-                None => self.tilings(whole, kernel),
-            };
-            planner.check_split(kernel, tilings[0])?;
-            tilings.retain(|&tiling| planner.check_split(kernel, tiling).is_ok());
-            let transposed = choice.raster.map(|raster| (raster == Raster::AlongM) != fit.swapped);
-            plans.extend(tilings.into_iter().map(|tiling| {
-                let plan = Plan {
-                    kernel,
-                    fit: fit.clone(),
-                    tiling,
-                    order: planner.order(tiling, transposed, choice.band),
-                    dependent_launch: choice.dependent_launch,
-                    d_exceeds_l2,
-                    predicted_us: 0.0,
-                    scratch: Needs::default(),
-                    pieces: None,
-                };
-                let predicted_us = cost::predict_us(&plan, &planner.work(&plan), &self.device, &FITTED);
-                Plan { predicted_us, scratch: planner.needs(&plan), ..plan }
-            }));
-        }
-        Ok(plans)
-    }
-
-    /// Every piece follows the best plan of the first.
-    fn plan_of_pieces(&self, kernel: &'static Kernel, pieces: &Pieces, mut choice: Choice) -> Result<Plan, Obstacle> {
-        let best = |problem, choice| self.plans(kernel, problem, choice).map(|mut plans| plans.swap_remove(0));
-        if pieces.are_summed && choice.split.is_none() {
-            let Tiling { capacity, tiles, .. } = best(&pieces.each[0].1, choice)?.tiling;
-            choice.split = Some(Split::Parallel((capacity / tiles.max(1)).max(2)));
-        }
-        let first = best(&pieces.each[0].1, choice)?;
-        let each = pieces.each.iter().map(|(origin, problem)| Ok((*origin, best(problem, first.choice())?)));
-        let plans = PiecePlans { each: each.collect::<Result<_, Obstacle>>()?, are_summed: pieces.are_summed };
-        if !plans.agree() {
-            return Err(Refusal::Limit("so long a sum is added up by a parallel split; leave the split unset").into());
-        }
-        let predicted_us = plans.plans().map(Plan::predicted_us).sum();
-        Ok(Plan { predicted_us, scratch: plans.needs(), pieces: Some(plans.into()), ..first })
-    }
-
-    /// Whole tiles, and the splits that could fill the GPU better.
-    fn tilings(&self, whole: Tiling, kernel: &Kernel) -> Vec<Tiling> {
-        let fill = |clusters: u32| clusters / whole.tiles.max(1);
-        let (enough, most) = (fill(whole.enough_clusters(kernel, &self.device)), fill(whole.capacity));
-        let mut splits = vec![Split::None, Split::Stream];
-        for slices in [enough / 2, enough, most] {
-            splits.extend((2..=8).contains(&slices).then_some(Split::Serial(slices)));
-            splits.extend((slices >= 2).then_some(Split::Parallel(slices)));
-        }
-        let tilings = splits.into_iter().filter_map(|split| whole.split(split, kernel, &self.device).ok());
-        // Stream-K that cuts every tile alike is a serial split under another name.
-        let is_serial = |tiling: &Tiling| tiling.split_tiles == tiling.tiles && tiling.slices == enough * tiling.tiles;
-        tilings.filter(|tiling| tiling.split != Split::Stream || !is_serial(tiling)).collect()
     }
 }
 

@@ -28,11 +28,13 @@ impl Device {
             true => resident_clusters(blocks, smem_bytes_per_block).unwrap_or(0),
             false => 0,
         };
+        let multiprocessors = get(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
         Ok(Self {
             name: context.name().map_err(Error::driver("cuDeviceGetName"))?,
             compute_capability,
             clusters: [3, 4, 5, 6, 7, 8].map(clusters),
-            multiprocessors: get(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            multiprocessors,
+            all_multiprocessors: multiprocessors,
             threads_per_sm: get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
             blocks_per_sm: get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR)?,
             registers_per_sm: get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR)?,

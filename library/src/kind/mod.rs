@@ -77,12 +77,7 @@ pub trait Planner {
             _ => (!plan.multiplies()).then_some(0),
         };
         if plan.multiplies() {
-            let counters = if slices.is_some() { 0 } else { scratch.counters };
-            launches.push(plan.product(self.arguments(
-                plan,
-                &bindings,
-                Partials { slots: free, counters, tile_slots: 1 },
-            )));
+            launches.push(plan.product(self.arguments(plan, &bindings, plan.partials(free, scratch))));
         }
         let wrap = |params| self.reduction_arguments(&bindings, params);
         launches.extend(slices.map(|slices| plan.reduction(&bindings, free, slices, wrap)));
@@ -100,6 +95,6 @@ pub trait Planner {
     }
 }
 
-struct Gemm;
+pub struct Gemm;
 
 impl Planner for Gemm {}

@@ -51,7 +51,7 @@ impl PiecePlans {
         for (plan, own) in bound {
             let own = plan.write_repack(own, &mut scratch.aligned_workspace(), &mut launches);
             let first_slot = slots + u64::from(done) * plan.slot_bytes();
-            let partials = Partials { slots: first_slot, counters: 0, tile_slots: 1 + all_slices - slices(plan) };
+            let partials = Partials { tile_slots: 1 + all_slices - slices(plan), ..plan.partials(first_slot, scratch) };
             done += slices(plan);
             with_planner(&plan.fit.problem.form, plan.kernel, |planner| {
                 launches.push(plan.product(planner.arguments(plan, &own, partials)));

@@ -93,6 +93,9 @@ impl Fit {
         if kernel.smem_bytes() > device.smem_bytes_per_block {
             return Err(Refusal::SharedMemory { need: kernel.smem_bytes(), limit: device.smem_bytes_per_block });
         }
+        if instance.cluster.volume() > device.multiprocessors.max(1) {
+            return Err(Refusal::Limit("its clusters need more multiprocessors than it may use; raise max_sms"));
+        }
         Ok(())
     }
 
@@ -100,10 +103,20 @@ impl Fit {
     pub fn both_ways(kernel: &Kernel, problem: &Problem) -> Result<Vec<Self>, Refusal> {
         // The way that keeps D's layout comes first, since its refusal is the one to explain.
         let natural = problem.d.shape.layout != kernel.instance().layouts.d;
-        match [natural, !natural].map(|swapped| Self::new(kernel, problem, swapped)) {
-            [Err(refusal), Err(_)] => Err(refusal),
-            ways => Ok(ways.into_iter().flatten().collect()),
+        let mut ways = Vec::new();
+        let first = Self::new(kernel, problem, natural).map(|fit| ways.push(fit));
+        if Self::has_layouts(kernel, problem, !natural) {
+            ways.extend(Self::new(kernel, problem, !natural));
         }
+        if ways.is_empty() { first.map(|()| ways) } else { Ok(ways) }
+    }
+
+    /// Whether the layouts allow a fit, which is much quicker to tell than to make one.
+    pub fn has_layouts(kernel: &Kernel, problem: &Problem, swapped: bool) -> bool {
+        let Layouts { a, b, d } = kernel.instance().layouts;
+        let [a, b, d] = if swapped { [b, a, d].map(Layout::transposed) } else { [a, b, d] };
+        let fits = |operand: &Operand, layout| operand.shape.as_layout(layout).is_some();
+        fits(&problem.d, d) && (kernel.resources.k_major_only || fits(&problem.a, a) && fits(&problem.b, b))
     }
 
     pub fn new(kernel: &Kernel, problem: &Problem, swapped: bool) -> Result<Self, Refusal> {

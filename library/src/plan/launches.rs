@@ -83,23 +83,22 @@ impl Plan {
     }
 
     pub(crate) fn tma_gemm(&self, bindings: &Bindings, partials: Partials) -> TmaGemm {
-        let (schedule, [a, b]) = (self.tiling.params(self.order), self.operand_loads());
+        let (schedule, [a, b]) = (self.schedule_params(), self.operand_loads());
         TmaGemm { schedule, a, b, epilogue: self.epilogue(bindings), partials, ..TmaGemm::default() }
     }
 
     pub(crate) fn cp_async_gemm(&self, bindings: &Bindings, partials: Partials) -> CpAsyncGemm {
-        let (problem, schedule) = (&self.fit.problem, self.tiling.params(self.order));
+        let (problem, schedule) = (&self.fit.problem, self.schedule_params());
         let (a, b) = (problem.a.params(bindings.a), problem.b.params(bindings.b));
         CpAsyncGemm { a, b, k: problem.k.into(), schedule, epilogue: self.epilogue(bindings), partials }
     }
 
     /// The launch of the kernel that multiplies.
     pub(crate) fn product(&self, arguments: Arguments) -> Launch {
-        let cluster_blocks = self.kernel.instance().cluster.volume();
         Launch {
-            cluster_blocks,
+            cluster_blocks: self.kernel.instance().cluster.volume(),
             smem_bytes: self.kernel.smem_bytes(),
-            ..self.launch(self.kernel.main, self.tiling.clusters() * cluster_blocks, self.kernel.threads(), arguments)
+            ..self.launch(self.kernel.main, self.grid(), self.kernel.threads(), arguments)
         }
     }
 

@@ -7,7 +7,7 @@ use super::Plan;
 use crate::problem::{Form, Operand};
 
 /// What a block prefetches: about what memory delivers between two launches. On an H100, 32 to 64 KiB is best.
-const PREFETCH_BYTES: f64 = 56.0 * 1024.0;
+pub const PREFETCH_BYTES: f64 = 56.0 * 1024.0;
 /// The bytes of products that an H100's tensor cores take in while its memory delivers one.
 const BALANCE: f64 = 300.0;
 

@@ -10,19 +10,23 @@ mod tiling;
 use std::fmt;
 use std::sync::Arc;
 
-use falchion_core::params::Schedule;
+use falchion_core::params::{Partials, Schedule};
 
 pub(crate) use arguments::{Arguments, Boxes, Entries, MapRequest, Struct, Table};
 pub(crate) use fit::{Fit, Refusal, check_arithmetic};
 pub(crate) use launches::{Launch, Scratch, reduction_run};
+pub(crate) use loads::PREFETCH_BYTES;
 pub(crate) use repack::{Repacking, Triangle};
 pub(crate) use tiling::{COUNTERS, Cover, Order, Tiling};
 
 use crate::problem::pieces::Origin;
-use crate::{Choice, Kernel, Raster, Split};
+use crate::{Choice, Family, Kernel, Kind, Raster, Split};
 
 /// The workspace's first byte is rounded up to this, and the plan asks for that much more.
 const WORKSPACE_ALIGNMENT: u64 = 256;
+
+/// A shorter launch gains too little from stealing to pay for the counters that it needs.
+const STEALING_US: f64 = 40.0;
 
 /// The scratch memory that a call needs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -48,6 +52,7 @@ pub struct Plan {
     pub(crate) tiling: Tiling,
     pub(crate) order: Order,
     pub(crate) dependent_launch: bool,
+    pub(crate) max_sms: Option<u32>,
     /// Such a D cannot wait in the L2 for whoever reads it next, so it only pushes the operands out.
     pub(crate) d_exceeds_l2: bool,
     pub(crate) predicted_us: f64,
@@ -66,7 +71,7 @@ impl Plan {
     /// The choice that pins this plan, with nothing left unset.
     pub fn choice(&self) -> Choice {
         let raster = if self.order.transposed == self.fit.swapped { Raster::AlongN } else { Raster::AlongM };
-        Choice::default()
+        Choice { max_sms: self.max_sms, ..Choice::default() }
             .kernel(self.kernel)
             .split(self.tiling.split)
             .raster(raster)
@@ -99,9 +104,21 @@ impl Plan {
         self.predicted_us
     }
 
-    /// The blocks that multiply. Each stays resident and takes one piece of work after another.
+    /// The blocks that multiply. Each takes one piece of work after another.
     pub fn grid(&self) -> u32 {
+        self.resident_blocks() * self.tiling.rounds(self.kernel)
+    }
+
+    /// Those that run at once.
+    pub(crate) fn resident_blocks(&self) -> u32 {
         if self.multiplies() { self.tiling.clusters() * self.kernel.instance().cluster.volume() } else { 0 }
+    }
+
+    /// Whether clusters that have ended their own items take those of others.
+    pub(crate) fn steals(&self) -> bool {
+        let has_even_items = self.kernel.instance().kind != Kind::GroupedGemm && !self.tiling.cover.is_wedge();
+        let is_long = self.tiling.waves() > 1 && self.multiplies() && self.predicted_us >= STEALING_US;
+        self.kernel.instance().family == Family::Wgmma && has_even_items && is_long
     }
 
     /// The pieces of work (tiles, or slices of them) over as many as the GPU takes at once. At 2.25, two
@@ -113,7 +130,11 @@ impl Plan {
     /// For falchion's own tests: the clusters, and the schedule that they receive.
     #[doc(hidden)]
     pub fn schedule(&self) -> Option<(u32, Schedule)> {
-        self.multiplies().then(|| (self.tiling.clusters(), self.tiling.params(self.order)))
+        self.multiplies().then(|| (self.tiling.clusters() * self.tiling.rounds(self.kernel), self.schedule_params()))
+    }
+
+    pub(crate) fn schedule_params(&self) -> Schedule {
+        Schedule { steals: self.steals().into(), ..self.tiling.params(self.order) }
     }
 
     pub(crate) fn multiplies(&self) -> bool {
@@ -128,9 +149,19 @@ impl Plan {
         self.tiling.slots() * self.slot_bytes()
     }
 
-    /// The zeroed arrival counters that a run needs.
+    /// The zeroed counters that a run needs: for arrivals at split tiles, and then for claims on items.
     pub(crate) fn counter_bytes(&self) -> usize {
+        self.arrival_bytes() + if self.steals() { 4 * (self.tiling.clusters() as usize + 1) } else { 0 }
+    }
+
+    fn arrival_bytes(&self) -> usize {
         if matches!(self.tiling.split, Split::Parallel(_)) { 0 } else { 4 * self.tiling.counters(self.kernel) as usize }
+    }
+
+    /// Where its clusters meet, with partial sums at `slots`.
+    pub(crate) fn partials(&self, slots: u64, scratch: Scratch) -> Partials {
+        let counters = if self.arrival_bytes() > 0 { scratch.counters } else { 0 };
+        Partials { slots, counters, claims: scratch.counters + self.arrival_bytes() as u64, tile_slots: 1 }
     }
 
     /// The size of a tile's partial sums. f16 ones are widened.

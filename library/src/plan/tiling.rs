@@ -1,7 +1,7 @@
 //! How a problem's tiles and k-tiles are dealt to clusters. A cluster is a cluster, or a lone block.
 
 use falchion_core::params::{self, Divisor};
-use falchion_core::{Extent, Family, Instance, Layout};
+use falchion_core::{DataType, Extent, Family, Instance, Layout};
 
 use super::Refusal;
 use crate::problem::Problem;
@@ -26,6 +26,8 @@ const WRITE_BOUND: f64 = 4.0;
 const WRITING_HEIGHT: u32 = 2;
 /// With more waves than this, the clusters of a wedge differ by too little to count.
 const EVEN_WEDGE_WAVES: u32 = 16;
+/// The products of f32 or f64, and of other types, that take a multistage block over a hundred times as long as starting.
+const ROUND_PRODUCTS: [f64; 2] = [(1 << 25) as f64, (1 << 29) as f64];
 
 /// The order of tiles: bands `height` tiles high, or that wide if `transposed`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +52,10 @@ pub enum Cover {
 }
 
 impl Cover {
+    pub fn is_wedge(self) -> bool {
+        matches!(self, Self::Wedge { .. })
+    }
+
     pub fn is_upper(self) -> bool {
         matches!(self, Self::Triangle { upper: true } | Self::Wedge { upper: true, .. })
     }
@@ -70,6 +76,8 @@ pub struct Tiling {
     pub k_tiles: u32,
     /// The clusters that the GPU holds at once.
     pub capacity: u32,
+    /// Whether the plan is for all of its multiprocessors, and so may launch more than that.
+    pub has_whole_gpu: bool,
     /// The tiles at the end of the order whose k-tiles are cut into `slices`.
     pub split_tiles: u32,
     pub slices: u32,
@@ -97,6 +105,7 @@ impl Tiling {
             tiles: tiles as u32,
             k_tiles: problem.k.div_ceil(tile.k),
             capacity: device.resident_clusters(kernel),
+            has_whole_gpu: device.is_whole(),
             split_tiles: 0,
             slices: 0,
             split: Split::None,
@@ -163,6 +172,27 @@ impl Tiling {
             (Split::Stream, _) | (_, Cover::Wedge { .. }) => self.capacity.min(self.items()),
             _ => self.items().div_ceil(self.waves().max(1)),
         }
+    }
+
+    /// The items of the busiest cluster, and their k-tiles, if all tiles are equally deep.
+    pub fn busiest(self) -> (f64, f64) {
+        let clusters = self.clusters().max(1);
+        let [whole, slices] =
+            [self.tiles - self.split_tiles, self.slices].map(|items| f64::from(items.div_ceil(clusters)));
+        let slice_k_tiles = (self.split_tiles * self.k_tiles).div_ceil(self.slices.max(1));
+        (whole + slices, whole * f64::from(self.k_tiles) + slices * f64::from(slice_k_tiles))
+    }
+
+    /// How many times as many blocks are launched. A multistage kernel steals no items, so a long launch is cut into
+    /// blocks that the GPU itself deals to whichever multiprocessors are free.
+    pub fn rounds(self, kernel: &Kernel) -> u32 {
+        let Instance { family, types, .. } = *kernel.instance();
+        if family == Family::Wgmma || !self.has_whole_gpu || self.waves() < 2 {
+            return 1;
+        }
+        let products = f64::from(self.tiles) * f64::from(self.k_tiles) * f64::from(self.tile.volume());
+        let round = ROUND_PRODUCTS[usize::from(!matches!(types.a, DataType::F32 | DataType::F64))];
+        ((products / f64::from(self.clusters()) / round) as u32).clamp(1, self.waves())
     }
 
     /// The k-tiles of the busiest cluster, when tiles are dealt from the longest down, to and fro.
@@ -241,6 +271,7 @@ impl Tiling {
             whole_tiles: self.tiles - self.split_tiles,
             items: self.items(),
             wave_items: Divisor::new(self.clusters().max(1)),
+            steals: 0,
         }
     }
 }

@@ -29,6 +29,8 @@ fn arithmetic(record: &Record) -> Option<Arithmetic> {
         (DataType::F16, true) if record.provider == Provider::Host => Arithmetic::F32,
         (DataType::S8 | DataType::U8, true) if record.provider == Provider::Host => Arithmetic::F64,
         (_, true) => without_tensor_cores(input),
+        // Columns spell tf32 as f32, so only a kernel's name tells it from f32 that is multiplied as f64.
+        (DataType::F32, _) if record.name.contains("_mma_f32_") => Arithmetic::TensorF64,
         (DataType::F32, _) if !class.is_empty() => Arithmetic::TensorTf32,
         _ => on_tensor_cores(input),
     })

@@ -135,7 +135,7 @@ fn operation(instance: &Instance) -> String {
 }
 
 fn alignment(instance: &Instance) -> u32 {
-    if instance.family == Family::Simt || instance.types.a == DataType::F64 { 1 } else { 16 / instance.types.a.bytes() }
+    if matches!(instance.types.a, DataType::F32 | DataType::F64) { 1 } else { 16 / instance.types.a.bytes() }
 }
 
 fn before_sm90(instance: &Instance, instruction: Option<Extent>) -> String {

@@ -49,7 +49,7 @@ fn refusals_give_the_need_the_limit_and_a_way_out() {
         "types: {a: f32}, tile: 64x64x16, schedule: pingpong",
         "types: {a: f32}, tile: 48x40x8",
         "types: {a: f16}, tile: 64x64x24",
-        "types: {a: f16}, tile: 64x32x32, warps: 2x4",
+        "types: {a: f16}, tile: 64x48x32, warps: 2x4",
         "types: {a: f64}, tile: 128x128x16, warps: 2x2",
         "types: {a: f32}, tile: 128x128x64, layouts: {a: column, b: row}, warps: 2x2",
         "types: {a: f16}, tile: 256x256x64, stages: 4",
@@ -59,9 +59,9 @@ fn refusals_give_the_need_the_limit_and_a_way_out() {
 
 #[test]
 fn the_way_out_of_a_refusal_is_accepted() {
-    let text = refusal(&spec(&["types: {a: f16}, tile: 64x32x32, warps: 2x4"]));
-    assert_mentions(&text, &["spec.yaml:4: ", "use warps 2x2x1, or tile 64x64x32"]);
-    let mended = ["types: {a: f16}, tile: 64x32x32, warps: 2x2x1", "types: {a: f16}, tile: 64x64x32, warps: 2x4"];
+    let text = refusal(&spec(&["types: {a: f16}, tile: 64x48x32, warps: 2x4"]));
+    assert_mentions(&text, &["spec.yaml:4: ", "use warps 4x1x1, or tile 64x64x32"]);
+    let mended = ["types: {a: f16}, tile: 64x48x32, warps: 4x1x1", "types: {a: f16}, tile: 64x64x32, warps: 2x4"];
     assert_eq!(parse(&spec(&mended)).instances().len(), 2);
 }
 
@@ -87,10 +87,11 @@ fn unusual_tiles_compile_without_spills() {
 
 #[test]
 fn each_family_multiplies_with_its_own_instruction() {
-    let cases: [(&str, &[&str]); 8] = [
+    let cases: [(&str, &[&str]); 9] = [
         ("types: {a: f32}", &["fma.rn.f32", "ld.volatile.shared.v4.f32"]),
         ("types: {a: f64}", &["mma.sync.aligned.m8n8k4.row.col.f64"]),
         ("types: {a: f64}, arch: sm_90a", &["mma.sync.aligned.m16n8k8.row.col.f64"]),
+        ("types: {a: f32}, arch: sm_90a, family: mma", &["cvt.f64.f32", "mma.sync.aligned.m16n8k8.row.col.f64"]),
         ("types: {a: bf16}", &["mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32", "ldmatrix"]),
         ("types: {a: f16, accum: f16}", &["mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16"]),
         ("types: {a: tf32}", &["mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"]),
@@ -127,7 +128,7 @@ proptest! {
         match Spec::parse("spec.yaml", &spec(&[&format!("family: {family}, tile: {m}x{n}x{k}, warps: {warps}")])) {
             Ok(spec) => {
                 let instance = &spec.instances()[0];
-                prop_assert_eq!([m % (16 * instance.warps.m), n % (16 * instance.warps.n), k % instance.warps.k], [0; 3]);
+                prop_assert_eq!([m % (16 * instance.warps.m), n % (8 * instance.warps.n), k % instance.warps.k], [0; 3]);
             }
             Err(error) => assert_mentions(&error.to_string(), &["spec.yaml:4: ", "; use "]),
         }

@@ -34,9 +34,10 @@ pub fn kernel() -> impl Strategy<Value = &'static Kernel> {
 pub fn choice(count: BoxedStrategy<u32>) -> impl Strategy<Value = Choice> {
     let slices = [Split::Serial, Split::Parallel].map(|split| count.clone().prop_map(split));
     let split = prop_oneof![Just(Split::None), Just(Split::Stream), slices[0].clone(), slices[1].clone()];
-    (option::weighted(0.8, split), option::of(select(Raster::ALL)), option::of(count)).prop_map(|parts| {
+    let max_sms = option::weighted(0.2, 8..200_u32);
+    (option::weighted(0.8, split), option::of(select(Raster::ALL)), option::of(count), max_sms).prop_map(|parts| {
         let mut choice = Choice::default();
-        (choice.split, choice.raster, choice.band) = parts;
+        (choice.split, choice.raster, choice.band, choice.max_sms) = parts;
         choice
     })
 }
@@ -162,4 +163,55 @@ proptest! {
         prop_assert!(super::output(shape).split_at_row(top).is_err() || top <= rows);
         prop_assert!(super::output(shape).split_at_column(left).is_err() || left <= columns);
     }
+}
+
+proptest! {
+    #![proptest_config(seeded(1500))]
+
+    /// The dispatcher skips kernels by their floors, which must therefore never exceed the model's times.
+    #[test]
+    fn the_pick_leads_the_full_ranking(
+        kernel in kernel(),
+        sizes in proptest::array::uniform3((0.0..15.0_f64, select(&[1, 8, 8, 64][..]))),
+        batch_count in prop_oneof![4 => Just(1), 1 => 2..5000_usize],
+        strides in proptest::array::uniform3(strides()),
+        beta in select(&[0.0, 1.0][..]),
+        device in prop_oneof![3 => Just(Device::h100()), 1 => Just(Device::a100()), 1 => device()],
+    ) {
+        let sizes = sizes.map(|(log, step)| (log.exp2() as usize).next_multiple_of(step));
+        let (dispatcher, gemm) = (Dispatcher::new(device), problem(kernel, sizes, batch_count, strides).accumulate(beta));
+        let leader = dispatcher.candidates(&gemm).ok().and_then(|ranked| ranked[0].plans().first().cloned());
+        prop_assert_eq!(dispatcher.plan(&gemm).ok().map(|plan| plan.to_string()), leader.map(|plan| plan.to_string()));
+    }
+
+    #[test]
+    fn a_cap_on_multiprocessors_is_one_on_blocks(
+        kernel in kernel(),
+        sizes in proptest::array::uniform3(1..20_000_usize),
+        most in 1..132_u32,
+    ) {
+        let plan = super::h100().plan(&super::gemm_for(kernel, sizes, 1).choice(Choice::default().max_sms(most)));
+        if most >= 8 || plan.is_ok() {
+            let plan = plan.unwrap();
+            prop_assert!(plan.grid() <= most && plan.choice().max_sms == Some(most), "{plan}");
+        }
+    }
+}
+
+#[test]
+fn a_cap_that_cannot_be_met_says_why() {
+    let capped = |choice: Choice, most| super::h100().plan(&super::gemm(4096, 4096, 4096).choice(choice.max_sms(most)));
+    super::assert_mentions(&capped(Choice::default(), 0).unwrap_err(), &["max_sms", "at least one"]);
+    let clustered = Choice::default().kernel(super::bf16_kernel());
+    super::assert_mentions(&capped(clustered, 1).unwrap_err(), &["raise max_sms"]);
+    assert_eq!(capped(Choice::default(), 1).unwrap().grid(), 1);
+}
+
+#[test]
+fn long_launches_do_not_count_on_every_multiprocessor() {
+    let schedule = |gemm| super::h100().plan(&gemm).unwrap().schedule().unwrap();
+    assert_eq!([4096, 1024].map(|side| schedule(super::gemm(side, side, side)).1.steals), [1, 0]);
+    let dgemm = falchion::kernels().iter().find(|kernel| kernel.name().starts_with("dgemm")).unwrap();
+    let (blocks, rounds) = schedule(super::gemm_for(dgemm, [8192; 3], 1));
+    assert!(blocks >= rounds.items, "{blocks} blocks for {} items", rounds.items);
 }

@@ -97,7 +97,9 @@ fn check(plan: &Plan, sizes: [u32; 3], batch_count: u32) {
     let [rows, columns, k_tiles] = [sizes[0].div_ceil(reach.m), sizes[1].div_ceil(reach.n), sizes[2].div_ceil(reach.k)];
     let mut tiles: BTreeMap<_, Vec<Work>> = BTreeMap::new();
     for cluster in 0..clusters {
-        assert!(cluster < schedule.items, "cluster {cluster} is idle: {plan}");
+        // Only the last of several rounds of blocks may have idle ones.
+        let round = cluster - cluster % schedule.wave_items.value;
+        assert!(if round == 0 { cluster } else { round } < schedule.items, "cluster {cluster} is idle: {plan}");
         work_of(&schedule, cluster, clusters).for_each(|work| tiles.entry(work.place).or_default().push(work));
     }
     let places = (0..batch_count * rows * columns).map(|i| [i / (rows * columns), i / columns % rows, i % columns]);

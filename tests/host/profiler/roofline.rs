@@ -55,9 +55,12 @@ fn a_gpu_without_counters_gets_declared_points_and_the_reason() {
         assert_eq!((point.processor, flops), (Processor::Gpu, vec![&Quantity::new(2.0 * m * n * k, Source::Declared)]));
         kinds.extend(point.main_arithmetic());
     }
-    for arithmetic in [Arithmetic::F32, Arithmetic::TensorBf16, Arithmetic::TensorF64, Arithmetic::TensorInt8] {
+    for arithmetic in [Arithmetic::TensorBf16, Arithmetic::TensorF64, Arithmetic::TensorInt8] {
         assert!(kinds.iter().filter(|&&kind| kind == arithmetic).count() >= 2, "{arithmetic} is not in {kinds:?}");
     }
+    // f32 is never rounded to tf32 unasked.
+    let of_f32 = rows.iter().zip(&kinds).filter(|(row, _)| row.name.starts_with("sgemm")).map(|(_, &kind)| kind);
+    assert_eq!(of_f32.filter(|kind| [Arithmetic::F32, Arithmetic::TensorF64].contains(kind)).count(), 2);
 }
 
 #[test]

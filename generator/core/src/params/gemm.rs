@@ -129,14 +129,18 @@ params! {
         items: u32,
         /// The items in a wave.
         wave_items: Divisor,
+        /// 1 if a cluster that has ended its own items takes those of others.
+        steals: u32,
     }
 
-    /// Where the partial sums of split tiles meet.
+    /// Where clusters meet: to add the partial sums of split tiles, and to steal items.
     struct Partials {
         /// Address of the partial sums.
         slots: u64,
         /// Address of zeroed arrival counts, or 0 if the split-K reduction kernel adds them.
         counters: u64,
+        /// Address of a zeroed counter for each cluster and one more, if they steal.
+        claims: u64,
         /// What each tile adds to a slot's number: 1, and the slices of it that other launches write.
         tile_slots: u32,
     }

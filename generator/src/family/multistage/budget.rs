@@ -11,8 +11,10 @@ use crate::parts;
 const MAINLOOP_OVERHEAD: u32 = 20;
 /// Registers that it needs beside its accumulators, pointers and two copies of a subtile in the epilogue.
 const EPILOGUE_OVERHEAD: u32 = 36;
-/// More blocks than this on a multiprocessor hide no more latency.
+/// More blocks than this on a multiprocessor hide no more latency, unless they have only a warp or two.
 const MAX_RESIDENT_BLOCKS: u32 = 4;
+/// Such blocks each have one small tile in flight, so they are as many as leave a thread 96 registers.
+const MAX_LONE_WARPS: u32 = 20;
 /// From one row of a warp's scratch to the next: 16 accumulators, padded so that four rows cover all banks.
 pub const SCRATCH_PITCH: u32 = 96;
 
@@ -42,14 +44,19 @@ impl Registers {
             CpAsyncLoader::Pairs => 4,
             CpAsyncLoader::Gather(gather) => per_axis * (gather.rank - 1),
         });
-        let kept = warp.m / 16 * (warp.n / 8) * fragment + pointers.iter().chain(&more).sum::<u32>();
-        let in_mainloop = 2 * multiply.k_block_registers(instance) + MAINLOOP_OVERHEAD;
+        let kept = warp.m / 16 * (warp.n / 8) * fragment
+            + pointers.iter().chain(&more).sum::<u32>()
+            + 8 * u32::from(kernel.mainloop.prefetches_c);
+        let in_mainloop =
+            2 * multiply.k_block_registers(instance) + multiply.widened_registers(instance) + MAINLOOP_OVERHEAD;
         Self { kept, fragment, need: kept + in_mainloop.max(4 * fragment + EPILOGUE_OVERHEAD) }
     }
 
     pub fn resident_blocks(self, instance: &Instance, smem_bytes: u32) -> u32 {
-        let most = ArchLimits::of(instance.arch).blocks_by_smem(smem_bytes).min(MAX_RESIDENT_BLOCKS);
-        let fits = |blocks: &u32| self.need <= registers_among(blocks * instance.warps.volume());
+        let warps = instance.warps.volume();
+        let wanted = if warps <= 2 { MAX_LONE_WARPS / warps } else { MAX_RESIDENT_BLOCKS };
+        let most = ArchLimits::of(instance.arch).blocks_by_smem(smem_bytes).min(wanted);
+        let fits = |blocks: &u32| self.need <= registers_among(blocks * warps);
         (1..=most).take_while(fits).last().unwrap_or(1)
     }
 
@@ -59,7 +66,8 @@ impl Registers {
         let limit = registers_among(resident_blocks * instance.warps.volume());
         let gathers = kernel.mainloop.loaders.iter().any(|loader| matches!(loader, CpAsyncLoader::Gather(_)));
         let roomy = !gathers && self.kept + 8 * self.fragment + EPILOGUE_OVERHEAD <= limit;
-        if roomy && self.fragment == 4 && warp_tile(instance).n.is_multiple_of(32) { 4 } else { 2 }
+        let most = if roomy && self.fragment == 4 { 4 } else { 2 };
+        1 << ((warp_tile(instance).n / 8) | most).trailing_zeros()
     }
 }
 

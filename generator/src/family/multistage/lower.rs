@@ -56,6 +56,7 @@ pub fn parts(design @ &Multistage { instance, kernel, multiply }: &Multistage) -
         "stage_bytes": smem.stage_bytes,
         "load_parts": spread.clamp(1, multiply.limits().load_bursts),
         "loads_tail": !matches!(loaders[0], CpAsyncLoader::Gather(_)),
+        "keeps_stages": warps.k == 1 && multiply.limits().scratch_rows.is_none(),
         "loaders": "LoaderA, LoaderB",
     });
     let pipeline = Part::new("mainloop/multistage/pipeline.cuh.tera", pipeline);
@@ -71,6 +72,7 @@ pub fn parts(design @ &Multistage { instance, kernel, multiply }: &Multistage) -
     let room = Room { tile_side: Some(instance.tile.m), patches, ..Room::default() };
     all.extend(epilogue::parts(instance, &kernel.epilogue, room));
     all.extend(accumulators.store_tile(instance, &kernel.epilogue, false));
+    all.push(Part::new("epilogue/prefetch_c.cuh.tera", json!({ "prefetches": kernel.mainloop.prefetches_c })));
     let skeleton = json!({ "name": instance.to_string(), "resident_blocks": resources.resident_blocks });
     all.push(Part::new("kernel/cp_async_gemm.cu.tera", skeleton));
     all
@@ -121,7 +123,7 @@ fn loader(
         "line_elements": operand.line_elements,
         "element_bytes": element_bytes,
         "wide_elements": copies.wide_bytes / element_bytes,
-        "narrow_elements": operand.narrow_bytes() / element_bytes,
+        "narrow_elements": operand.narrow_bytes / element_bytes,
         "lanes": copies.lanes,
         // A's passes come early and B's late, which evens out the parts.
         "rounding": if is_a { "parts - 1 + " } else { "" },

@@ -38,6 +38,10 @@ pub trait Multiply {
     fn arrangement(&self, operand: Operand) -> Arrangement;
     /// The registers that hold one k-block of A and B.
     fn k_block_registers(&self, instance: &Instance) -> u32;
+    /// The further registers that it needs if it works in a wider type than the instance's.
+    fn widened_registers(&self, _instance: &Instance) -> u32 {
+        0
+    }
     /// The parts up to and including `Multiplier`.
     fn parts(&self, instance: &Instance) -> Vec<Part>;
 }
@@ -60,8 +64,10 @@ impl Design for Multistage<'_> {
         let (tile, grain) = (self.instance.tile, self.multiply.limits().warp_grain);
         let bytes = parts::accumulator_type(self.instance).bytes();
         let all = iproduct!(1..=16, 1..=16).map(|(m, n)| Extent::new(m, n, 1)).filter(|warps| warps.volume() <= 16);
+        // Operands are read 16 columns at a time where a warp has them.
+        let across = if tile.n.is_multiple_of(16) { grain.1.max(16) } else { grain.1 };
         let even =
-            all.filter(|warps| tile.m.is_multiple_of(warps.m * grain.0) && tile.n.is_multiple_of(warps.n * grain.1));
+            all.filter(|warps| tile.m.is_multiple_of(warps.m * grain.0) && tile.n.is_multiple_of(warps.n * across));
         let demerit = |warps: &Extent| {
             let (rows, columns, count) = (tile.m / warps.m, tile.n / warps.n, warps.volume());
             ((rows * columns * bytes / 128).max(128), count % 4 != 0, count.abs_diff(4), rows + columns)
@@ -81,7 +87,7 @@ impl Design for Multistage<'_> {
             smem_bytes,
             resident_blocks: Registers::of(self).resident_blocks(instance, smem_bytes),
             instruction: self.multiply.instruction(instance),
-            operand_alignment_bytes: Operand::both(instance)[0].narrow_bytes(),
+            operand_alignment_bytes: Operand::both(instance)[0].narrow_bytes,
             k_major_only: instance.types.a.bytes() == 1,
             needs_c: super::needs_c(instance),
         }

@@ -6,6 +6,8 @@ use falchion_core::{DataType, Instance, Layout};
 const BANKS_BYTES: u32 = 128;
 /// The widest copy.
 const PIECE_BYTES: u32 = 16;
+/// A tile is thin if it makes no more products than this of each element that it loads.
+const THIN_SIDE: u32 = 16;
 
 /// How an operand lies in a stage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +35,8 @@ pub struct Operand {
     /// Its lines in memory.
     pub lines: u32,
     pub line_elements: u32,
+    /// The size of a copy where memory is least aligned.
+    pub narrow_bytes: u32,
 }
 
 /// The threads that share a line, and how often the block goes round to copy all lines.
@@ -50,20 +54,21 @@ fn common_power_of_two(x: u32, y: u32) -> u32 {
 
 impl Operand {
     pub fn both(&Instance { types, layouts, tile, .. }: &Instance) -> [Self; 2] {
+        // f32 and f64 multiply slowly enough to be fed one element at a time, and a thin tile waits for memory
+        // anyway. The rest are better repacked.
+        let narrow_bytes = match types.a {
+            DataType::F32 | DataType::F64 => types.a.bytes(),
+            DataType::F16 | DataType::Bf16 if tile.m * tile.n <= THIN_SIDE * (tile.m + tile.n) => 4,
+            _ => PIECE_BYTES,
+        };
         let new = |name, side, dtype, k_major, length| {
             let (lines, line_elements) = if k_major { (length, tile.k) } else { (tile.k, length) };
-            Self { name, side, dtype, k_major, lines, line_elements }
+            Self { name, side, dtype, k_major, lines, line_elements, narrow_bytes }
         };
         [
             new("A", "row", types.a, layouts.a == Layout::Row, tile.m),
             new("B", "column", types.b, layouts.b == Layout::Column, tile.n),
         ]
-    }
-
-    /// The size of a copy where memory is least aligned. f32 and f64 multiply slowly enough to be fed
-    /// one element at a time; other types are better repacked.
-    pub fn narrow_bytes(self) -> u32 {
-        if matches!(self.dtype, DataType::F32 | DataType::F64) { self.dtype.bytes() } else { PIECE_BYTES }
     }
 
     /// From one line to the next in a stage.

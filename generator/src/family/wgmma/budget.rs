@@ -15,6 +15,8 @@ const SLACK: u32 = 32;
 const MAINLOOP_OVERHEAD: u32 = 24;
 /// Registers that ptxas demands beside the operands of one instruction, from its error C7602.
 const INSTRUCTION_OVERHEAD: u32 = 26;
+/// The items that the producer can be ahead of the slowest warp in its cluster.
+pub const ITEM_SLOTS: u32 = 4;
 
 /// The registers that each role asks for with `setmaxnreg`.
 #[derive(Clone, Copy, Debug)]
@@ -108,6 +110,8 @@ pub struct SmemMap {
     pub store_barriers: u32,
     pub inbox_barriers: u32,
     pub order_barriers: u32,
+    /// Two barriers and an item's number for each slot.
+    pub item_queue: u32,
     pub total_bytes: u32,
 }
 
@@ -133,6 +137,7 @@ impl SmemMap {
             store_barriers: take(2 * 8 * consumer_warps),
             inbox_barriers: take(8 * consumer_warps),
             order_barriers: take(2 * 8),
+            item_queue: take(3 * 8 * ITEM_SLOTS),
             total_bytes: take(0),
         }
     }

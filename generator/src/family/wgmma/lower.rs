@@ -6,7 +6,7 @@ use falchion_core::tma::{OperandBoxes, Staging};
 use falchion_core::{DataType, Extent, Instance, Schedule};
 use serde_json::json;
 
-use super::budget::{Roles, SmemMap};
+use super::budget::{ITEM_SLOTS, Roles, SmemMap};
 use super::instruction::{describe, describe_patches, instruction};
 use super::{BLOCK_ROWS, Wgmma, loader};
 use crate::description::{Addressing, OperandSource};
@@ -31,6 +31,14 @@ pub fn parts(design @ &Wgmma { instance, kernel }: &Wgmma) -> Vec<Part> {
     all.push(Part::new("ptx/barrier.cuh.tera", json!({ "clustered": cluster.volume() > 1 })));
     all.push(loader::tma(multicast));
     all.extend(parts::scheduler(instance, kernel.scheduler));
+    let stealing = json!({
+        "steals": kernel.scheduler.allows_stealing(),
+        "clustered": cluster.volume() > 1,
+        "slots": ITEM_SLOTS,
+        "queue_offset": smem.item_queue,
+        "block_warps": 4 * roles.consumers + 1,
+    });
+    all.push(Part::new("scheduler/stealing.cuh.tera", stealing));
     all.extend(warp_tile.constants(instance));
     all.extend(loader::loaders(design, [0, smem.b_offset]));
     let pipeline = json!({

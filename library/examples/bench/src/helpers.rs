@@ -18,6 +18,21 @@ pub struct Helpers {
     compare: sys::CUfunction,
 }
 
+/// # Safety
+/// The arguments are the kernel's, and any addresses among them are valid.
+unsafe fn launch(
+    stream: &CudaStream,
+    kernel: sys::CUfunction,
+    [blocks, threads, smem_bytes]: [u32; 3],
+    arguments: &mut [u64],
+) -> Result {
+    let mut pointers: Vec<_> = arguments.iter_mut().map(|argument| ptr::from_mut(argument).cast()).collect();
+    // SAFETY: the caller vouches for the arguments.
+    Ok(unsafe {
+        result::launch_kernel(kernel, (blocks, 1, 1), (threads, 1, 1), smem_bytes, stream.cu_stream(), &mut pointers)
+    }?)
+}
+
 impl Helpers {
     pub fn load(stream: &Arc<CudaStream>) -> Result<Self> {
         stream.context().bind_to_thread()?;
@@ -29,18 +44,19 @@ impl Helpers {
         }
     }
 
-    /// # Safety
-    /// The arguments are the kernel's, and any addresses among them are valid.
-    unsafe fn launch(&self, kernel: sys::CUfunction, [blocks, threads]: [u32; 2], arguments: &mut [u64]) -> Result {
-        let mut pointers: Vec<_> = arguments.iter_mut().map(|argument| ptr::from_mut(argument).cast()).collect();
-        let stream = self.stream.cu_stream();
-        // SAFETY: the caller vouches for the arguments.
-        Ok(unsafe { result::launch_kernel(kernel, (blocks, 1, 1), (threads, 1, 1), 0, stream, &mut pointers) }?)
-    }
-
     pub fn pause(&self, microseconds: f64) -> Result {
         // SAFETY: the kernel takes one number.
-        unsafe { self.launch(self.pause, [1, 1], &mut [(microseconds * 1e3) as u64]) }
+        unsafe { launch(&self.stream, self.pause, [1, 1, 0], &mut [(microseconds * 1e3) as u64]) }
+    }
+
+    /// Pauses `stream` on `blocks` that each take `smem_bytes`.
+    pub fn hold(&self, stream: &CudaStream, blocks: u32, smem_bytes: u32, microseconds: f64) -> Result {
+        let most = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        // SAFETY: the kernel is loaded, and takes one number.
+        unsafe {
+            result::function::set_function_attribute(self.pause, most, smem_bytes.try_into()?)?;
+            launch(stream, self.pause, [blocks, 1, smem_bytes], &mut [(microseconds * 1e3) as u64])
+        }
     }
 
     pub fn compare(&self, left: &CudaSlice<bf16>, right: &CudaSlice<bf16>, differs: &mut CudaSlice<u32>) -> Result {
@@ -49,6 +65,6 @@ impl Helpers {
         let (left, right, flag) = (left.device_ptr(stream), right.device_ptr(stream), differs.device_ptr_mut(stream));
         let blocks = u32::try_from(count.div_ceil(THREADS.into()))?;
         // SAFETY: both arrays have `count` elements, and the flag has one.
-        unsafe { self.launch(self.compare, [blocks, THREADS], &mut [left.0, right.0, count, flag.0]) }
+        unsafe { launch(stream, self.compare, [blocks, THREADS, 0], &mut [left.0, right.0, count, flag.0]) }
     }
 }

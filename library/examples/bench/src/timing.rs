@@ -3,6 +3,7 @@
 
 use std::time::Instant;
 
+use falchion::Device;
 use falchion::cudarc::driver::{CudaEvent, CudaGraph, CudaStream, sys};
 
 use crate::{Bench, Operands, Result};
@@ -11,13 +12,16 @@ const BURST_US: f64 = 1100.0;
 const REST_PER_BURST: f64 = 3.0;
 /// Time for the host to enqueue a burst before the GPU reaches it.
 const HEAD_START_US: f64 = 150.0;
+/// Long enough to time two large products.
+const HOLD_US: f64 = 3e6;
 /// Far fewer than a stream's queue holds, so no call waits for the GPU.
 const HOST_CALLS: usize = 32;
 
 /// Enqueues one product.
 pub type Call<'a> = &'a dyn Fn(&mut Operands) -> Result;
 
-fn median(mut samples: Vec<f64>) -> f64 {
+/// The middle one of some samples.
+pub fn median(mut samples: Vec<f64>) -> f64 {
     samples.sort_by(f64::total_cmp);
     samples[samples.len() / 2]
 }
@@ -72,6 +76,18 @@ impl Bench {
     /// The GPU's time for what `enqueue` puts on the stream, which runs once.
     pub fn once_us(&self, enqueue: impl FnOnce() -> Result) -> Result<f64> {
         elapsed_us(&self.span(HEAD_START_US, enqueue)?)
+    }
+
+    /// Does `work` while a kernel on another stream holds whole multiprocessors, as NCCL's do.
+    pub fn beside<T>(&self, multiprocessors: u32, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let (context, other) = (self.stream.context(), self.stream.context().new_stream()?);
+        self.stream.synchronize()?;
+        self.helpers.hold(&other, multiprocessors, Device::query(context)?.smem_bytes_per_block, HOLD_US)?;
+        let (released, outcome) = (other.record_event(None)?, work()?);
+        self.stream.synchronize()?;
+        let was_held = !released.is_complete();
+        other.synchronize()?;
+        if was_held { Ok(outcome) } else { Err("the work outlasted the kernel beside it".into()) }
     }
 
     /// The median time of each call on the GPU, over `rounds` bursts. Each call has run before.

@@ -8,6 +8,7 @@
 
 mod cublaslt;
 mod layer;
+mod serving;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -87,7 +88,8 @@ fn main() -> ExitCode {
         }
         println!();
         check_rows(&rows, list);
-        Ok(())
+        serving::new_prompts(&program, &bench, list)?;
+        serving::busy_gpu(&program, &peer, &bench, list)
     })
 }
 

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::{mem, ptr};
 
 use falchion_core::params::{
-    self, BOX_HEIGHTS, Divisor, GroupedGemm, INLINE_WINDOWS, Partials, TensorMap, TmaGemm, WINDOW_GROUPS,
+    self, BOX_HEIGHTS, Divisor, GroupedGemm, INLINE_WINDOWS, TensorMap, TmaGemm, WINDOW_GROUPS,
 };
 use falchion_core::tma::OperandBoxes;
 
+use crate::Plan;
 use crate::plan::{Arguments, Boxes, Entries, Fit, Launch, MapRequest, Needs, Scratch, Struct, Table};
 use crate::problem::{Bindings, FULL_ALIGNMENT, Groups};
-use crate::{Plan, Split};
 
 const INLINE_GROUPS: usize = INLINE_WINDOWS * WINDOW_GROUPS;
 
@@ -104,8 +104,8 @@ pub fn all(groups: &Groups, plan: &Plan, mut bindings: Bindings, scratch: Scratc
     let (Some(mut base), Some(mut requests)) = (products.first().copied(), maps.first().cloned()) else {
         return launches;
     };
-    base.schedule.slices = Divisor::new(if let Split::Serial(slices) = plan.tiling.split { slices } else { 1 });
-    base.partials = Partials { slots, counters: scratch.counters, tile_slots: 1 };
+    base.schedule.slices = Divisor::new(plan.tiling.split.slices());
+    base.partials = plan.partials(slots, scratch);
 
     let params = GroupedGemm {
         base,

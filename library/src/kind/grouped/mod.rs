@@ -99,6 +99,7 @@ impl Planner for Groups {
             // An empty sum is one k-tile of zeros.
             k_tiles: k.div_ceil(tile.k).max(1),
             capacity,
+            has_whole_gpu: device.is_whole(),
             split_tiles: 0,
             slices: 0,
             split: Split::None,

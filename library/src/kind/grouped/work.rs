@@ -2,10 +2,10 @@
 
 use falchion_core::params::WIDTH_STEP;
 
+use crate::Plan;
 use crate::cost::{Sink, Work};
 use crate::plan::Fit;
 use crate::problem::{Operand, Problem};
-use crate::{Plan, Split};
 
 /// The groups of a product that are not empty, and their tiles along its columns. A stack's sizes are taken to be
 /// distributed geometrically, about as a router's are.
@@ -37,7 +37,7 @@ pub fn expected(plan: &Plan, parts: &[(usize, Fit)]) -> Work {
     }
     (a.readers, b.readers, k_tiles) = (across / groups, tiles / across, k_tiles / tiles);
 
-    let slices = if let Split::Serial(slices) = plan.tiling.split { slices.into() } else { 1.0 };
+    let slices = f64::from(plan.tiling.split.slices());
     // The last wave is half empty on average.
     let busiest_items = (tiles * slices / work.clusters + 0.5).max(1.0);
     Work {
