@@ -6,7 +6,7 @@ words! {
     /// Precision to give up for speed. Each applies to the types that it names, and leaves others alone.
     #[non_exhaustive]
     Precision, "precision" {
-        /// None: inputs are used whole, and summed in f32, f64 or s32.
+        /// None: inputs are used whole, and summed in at least f32, f64 or s32.
         Full = "full",
         /// f32 inputs are rounded to 10 bits of mantissa and multiplied on tensor cores.
         Tf32 = "tf32",

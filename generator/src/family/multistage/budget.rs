@@ -27,6 +27,8 @@ pub struct Registers {
     fragment: u32,
     /// The fewest with which it does not spill.
     pub need: u32,
+    /// More that it should have before another block joins it.
+    wanted: u32,
 }
 
 impl Registers {
@@ -44,19 +46,18 @@ impl Registers {
             CpAsyncLoader::Pairs => 4,
             CpAsyncLoader::Gather(gather) => per_axis * (gather.rank - 1),
         });
-        let kept = warp.m / 16 * (warp.n / 8) * fragment
-            + pointers.iter().chain(&more).sum::<u32>()
-            + 8 * u32::from(kernel.mainloop.prefetches_c);
+        let kept = warp.m / 16 * (warp.n / 8) * fragment + pointers.iter().chain(&more).sum::<u32>();
         let in_mainloop =
             2 * multiply.k_block_registers(instance) + multiply.widened_registers(instance) + MAINLOOP_OVERHEAD;
-        Self { kept, fragment, need: kept + in_mainloop.max(4 * fragment + EPILOGUE_OVERHEAD) }
+        let wanted = if kernel.mainloop.prefetches_c { 8 } else { 0 };
+        Self { kept, fragment, wanted, need: kept + in_mainloop.max(4 * fragment + EPILOGUE_OVERHEAD) }
     }
 
     pub fn resident_blocks(self, instance: &Instance, smem_bytes: u32) -> u32 {
         let warps = instance.warps.volume();
-        let wanted = if warps <= 2 { MAX_LONE_WARPS / warps } else { MAX_RESIDENT_BLOCKS };
-        let most = ArchLimits::of(instance.arch).blocks_by_smem(smem_bytes).min(wanted);
-        let fits = |blocks: &u32| self.need <= registers_among(blocks * warps);
+        let useful = if warps <= 2 { MAX_LONE_WARPS / warps } else { MAX_RESIDENT_BLOCKS };
+        let most = ArchLimits::of(instance.arch).blocks_by_smem(smem_bytes).min(useful);
+        let fits = |blocks: &u32| self.need + self.wanted <= registers_among(blocks * warps);
         (1..=most).take_while(fits).last().unwrap_or(1)
     }
 
