@@ -45,6 +45,7 @@ class Mock(ctypes.Structure):
         ("allocated_bytes", ctypes.c_uint64),
         ("last_stream", ctypes.c_void_p),
         ("last_kernel", ctypes.c_char * 256),
+        ("last_blocks", ctypes.c_uint),
     )
 
 

@@ -65,6 +65,8 @@ MISTAKES = [
     (TypeError, "alpha", lambda t: falchion.syrk(t(4, 4), alpha=t())),
     (ValueError, "a", lambda t: falchion.trmm(t(4, 3), t(3, 3))),
     (ValueError, "b", lambda t: falchion.symm(t(4, 4), t(4, 3), left=False)),
+    (ValueError, "count", lambda t: falchion.set_max_sms(0)),
+    (TypeError, "count", lambda t: falchion.set_max_sms(0.5)),
     (TypeError, "model", lambda t: falchion.convert(t(1))),
 ]
 

@@ -8,6 +8,7 @@ import emulator
 import pytest
 import torch
 from reference import assert_exact, integers, with_gradients
+from test_tracing import calls
 from torch import Tensor
 
 import falchion
@@ -28,6 +29,23 @@ def test_each_call_asks_for_the_stream(emulated: emulator.Mock, monkeypatch: pyt
         monkeypatch.setattr(_gpu, "current_stream", lambda device, stream=stream: stream)
         falchion.linear(x, weight)
         assert emulated.last_stream == stream
+
+
+def test_a_cap_limits_the_blocks_until_it_ends(emulated: emulator.Mock) -> None:
+    x, weight = operands(1024, 1024, 64, "cpu")
+    for cap in (None, 8, None):
+        with falchion.max_sms(cap):
+            falchion.linear(x, weight)
+        assert (emulated.last_blocks <= 8) == (cap == 8)
+    assert falchion.set_max_sms(None) is None
+
+
+@pytest.mark.parametrize("cap", [1, 20, 1000])
+def test_every_kind_runs_under_a_cap(device: str, cap: int) -> None:
+    for name, call in calls(device).items():
+        wanted = call()
+        with falchion.max_sms(cap):
+            assert torch.equal(call(), wanted), name
 
 
 @pytest.mark.gpu

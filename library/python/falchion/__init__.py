@@ -4,6 +4,7 @@ import torch.distributed
 
 from falchion import _native, nn
 from falchion._blas3 import symm, syr2k, syrk, trmm
+from falchion._cap import max_sms, set_max_sms
 from falchion._conv import conv1d, conv2d, conv3d
 from falchion._convert import convert, unconverted
 from falchion._eight_bit import int_mm, scaled_mm
@@ -34,8 +35,10 @@ __all__ = [
     "linear",
     "load_tuning",
     "matmul",
+    "max_sms",
     "nn",
     "scaled_mm",
+    "set_max_sms",
     "sparse_linear",
     "sparse_mm",
     "symm",

@@ -14,7 +14,7 @@ mod tuning;
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
-    use crate::operation::{Operation, compress, sparse_bytes};
+    use crate::operation::{Operation, compress, set_max_sms, sparse_bytes};
     #[pymodule_export]
     use crate::spec::compile_spec;
     #[pymodule_export]

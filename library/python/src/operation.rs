@@ -2,6 +2,8 @@
 
 #![expect(unsafe_code, reason = "PyTorch's memory and streams arrive as addresses")]
 
+use std::sync::atomic::{AtomicU32, Ordering};
+
 use falchion::{
     Blas3, Choice, Conv, ConvKind, Error, Gemm, GroupRows, GroupedGemm, Handle, Matrix, MatrixMut, OnStream, Result,
     SparseMatrix, Workspace,
@@ -12,6 +14,15 @@ use pyo3::prelude::*;
 use crate::description::{self, Form, Geometry, Options, Role, Word};
 use crate::error::exception;
 use crate::handles;
+
+/// The multiprocessors that a call may use, or 0 for all.
+static MAX_SMS: AtomicU32 = AtomicU32::new(0);
+
+/// Returns the earlier cap.
+#[pyfunction]
+pub fn set_max_sms(count: u32) -> u32 {
+    MAX_SMS.swap(count, Ordering::Relaxed)
+}
 
 /// An operation that is ready for any addresses.
 #[pyclass(frozen, module = "falchion._native")]
@@ -47,7 +58,11 @@ impl Operation {
         workspace_bytes: usize,
     ) -> PyResult<usize> {
         self.check(&addresses)?;
-        let (choice, workspace) = (Choice::default(), (workspace, workspace_bytes));
+        let choice = match MAX_SMS.load(Ordering::Relaxed) {
+            0 => Choice::default(),
+            count => Choice::default().max_sms(count),
+        };
+        let workspace = (workspace, workspace_bytes);
         // SAFETY: the package gives PyTorch's current stream, and the addresses of tensors that it described and of a
         // workspace that it allocated. PyTorch reuses their memory only after that stream's work.
         let run = || unsafe {

@@ -172,7 +172,7 @@ int cuLaunchKernelEx(const struct launch *launch, const char *function, void **p
     mock.dependent_launches += a->id == 6;
   }
   strcpy(mock.last_kernel, function);
-  mock.last_stream = launch->stream;
+  mock.last_stream = launch->stream, mock.last_blocks = launch->grid[0];
   is_busy |= !mock.capture;
   return ++mock.launches, SUCCESS;
 }

@@ -15,6 +15,7 @@ struct mock {
   _Atomic unsigned long long allocated_bytes;
   void *last_stream;
   char last_kernel[256];
+  unsigned last_blocks;
 };
 
 extern struct mock mock;
