@@ -21,6 +21,13 @@ fn k_block(instance: &Instance) -> (u32, u32) {
     }
 }
 
+/// Whether each k-tile is summed apart. A matrix by a vector has so few accumulators that each would otherwise
+/// gather the roundings of a very long sum.
+fn promotes(instance @ &Instance { types, tile, .. }: &Instance) -> bool {
+    let warp = warp_tile(instance);
+    types.a == DataType::F64 && tile.n <= 16 && tile.k >= 32 && warp.m * warp.n <= 512
+}
+
 /// ldmatrix moves 16-byte rows, and can transpose 16-bit elements only.
 fn by_matrices(operand: Operand) -> bool {
     operand.dtype.bytes() == 2 || operand.k_major && operand.dtype != DataType::F64
@@ -65,10 +72,14 @@ impl Multiply for Mma {
         (warp.m + warp.n) * k_block(instance).0 * instance.types.a.bytes() / 128
     }
 
-    /// The upper halves of the accumulators, and one row of blocks' factors.
-    fn widened_registers(&self, instance: &Instance) -> u32 {
+    fn further_registers(&self, instance: &Instance) -> u32 {
         let warp = warp_tile(instance);
-        if instance.types.a == DataType::F32 { warp.m * warp.n / 32 + (16 + warp.n) / 2 } else { 0 }
+        match instance.types.a {
+            // The upper halves of the accumulators, and one row of blocks' factors.
+            DataType::F32 => warp.m * warp.n / 32 + (16 + warp.n) / 2,
+            _ if promotes(instance) => warp.m * warp.n / 16,
+            _ => 0,
+        }
     }
 
     fn parts(&self, instance: &Instance) -> Vec<Part> {
@@ -78,7 +89,7 @@ impl Multiply for Mma {
             instruction(instance),
             reader(a, "i % 2", "i / 2"),
             reader(b, "i / K_BLOCK_PARTS", "i % K_BLOCK_PARTS"),
-            Part::new("mainloop/multistage/mma.cuh.tera", json!({ "packed": packed })),
+            Part::new("mainloop/multistage/mma.cuh.tera", json!({ "packed": packed, "promotes": promotes(instance) })),
         ]
     }
 }

@@ -48,7 +48,7 @@ impl Registers {
         });
         let kept = warp.m / 16 * (warp.n / 8) * fragment + pointers.iter().chain(&more).sum::<u32>();
         let in_mainloop =
-            2 * multiply.k_block_registers(instance) + multiply.widened_registers(instance) + MAINLOOP_OVERHEAD;
+            2 * multiply.k_block_registers(instance) + multiply.further_registers(instance) + MAINLOOP_OVERHEAD;
         let wanted = if kernel.mainloop.prefetches_c { 8 } else { 0 };
         Self { kept, fragment, wanted, need: kept + in_mainloop.max(4 * fragment + EPILOGUE_OVERHEAD) }
     }

@@ -38,8 +38,8 @@ pub trait Multiply {
     fn arrangement(&self, operand: Operand) -> Arrangement;
     /// The registers that hold one k-block of A and B.
     fn k_block_registers(&self, instance: &Instance) -> u32;
-    /// The further registers that it needs if it works in a wider type than the instance's.
-    fn widened_registers(&self, _instance: &Instance) -> u32 {
+    /// The registers that it needs beyond those and the instance's own accumulators.
+    fn further_registers(&self, _instance: &Instance) -> u32 {
         0
     }
     /// The parts up to and including `Multiplier`.

@@ -8,6 +8,8 @@ const BANKS_BYTES: u32 = 128;
 const PIECE_BYTES: u32 = 16;
 /// A tile is thin if it makes no more products than this of each element that it loads.
 const THIN_SIDE: u32 = 16;
+/// A thin tile with a longer side has too many copies to make them 4 bytes each.
+const SHORT_SIDE: u32 = 64;
 
 /// How an operand lies in a stage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,7 +60,9 @@ impl Operand {
         // anyway. The rest are better repacked.
         let narrow_bytes = match types.a {
             DataType::F32 | DataType::F64 => types.a.bytes(),
-            DataType::F16 | DataType::Bf16 if tile.m * tile.n <= THIN_SIDE * (tile.m + tile.n) => 4,
+            DataType::F16 | DataType::Bf16 if tile.m * tile.n > THIN_SIDE * (tile.m + tile.n) => PIECE_BYTES,
+            DataType::F16 | DataType::Bf16 if tile.m.max(tile.n) > SHORT_SIDE => 8,
+            DataType::F16 | DataType::Bf16 => 4,
             _ => PIECE_BYTES,
         };
         let new = |name, side, dtype, k_major, length| {

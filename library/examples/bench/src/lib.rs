@@ -14,7 +14,7 @@ use falchion::half::bf16;
 
 pub use checklist::Checklist;
 pub use reference::Reference;
-pub use timing::{Call, host_us, median};
+pub use timing::{Burst, Call, host_us, median};
 
 /// Any failure ends an example.
 pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;

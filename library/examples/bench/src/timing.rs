@@ -20,6 +20,13 @@ const HOST_CALLS: usize = 32;
 /// Enqueues one product.
 pub type Call<'a> = &'a dyn Fn(&mut Operands) -> Result;
 
+/// A graph of back-to-back calls.
+pub struct Burst {
+    graph: CudaGraph,
+    calls: usize,
+    expected_us: f64,
+}
+
 /// The middle one of some samples.
 pub fn median(mut samples: Vec<f64>) -> f64 {
     samples.sort_by(f64::total_cmp);
@@ -78,39 +85,52 @@ impl Bench {
         elapsed_us(&self.span(HEAD_START_US, enqueue)?)
     }
 
-    /// Does `work` while a kernel on another stream holds whole multiprocessors, as NCCL's do.
+    /// Does `work` while a kernel on another stream holds whole multiprocessors, as NCCL's do. Freeing memory waits for
+    /// that kernel, so `work` should drop no graph.
     pub fn beside<T>(&self, multiprocessors: u32, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let (context, other) = (self.stream.context(), self.stream.context().new_stream()?);
+        let smem_bytes = Device::query(context)?.smem_bytes_per_block;
+        context.synchronize()?;
+        let start = Instant::now();
+        self.helpers.hold(&other, multiprocessors, smem_bytes, HOLD_US)?;
+        let outcome = work()?;
         self.stream.synchronize()?;
-        self.helpers.hold(&other, multiprocessors, Device::query(context)?.smem_bytes_per_block, HOLD_US)?;
-        let (released, outcome) = (other.record_event(None)?, work()?);
-        self.stream.synchronize()?;
-        let was_held = !released.is_complete();
+        let was_held = start.elapsed().as_secs_f64() * 1e6 < HOLD_US;
         other.synchronize()?;
         if was_held { Ok(outcome) } else { Err("the work outlasted the kernel beside it".into()) }
     }
 
     /// The median time of each call on the GPU, over `rounds` bursts. Each call has run before.
     pub fn gpu_us(&self, rotation: &mut [Operands], calls: &[Call<'_>], rounds: usize) -> Result<Vec<f64>> {
-        let mut bursts = Vec::new();
-        for &call in calls {
+        self.time(&self.bursts(rotation, calls)?, rounds)
+    }
+
+    /// A burst of each call, which has run before.
+    pub fn bursts(&self, rotation: &mut [Operands], calls: &[Call<'_>]) -> Result<Vec<Burst>> {
+        let burst = |&call| {
             let one_turn = self.burst(rotation, call, 1)?;
             let turn_us = elapsed_us(&self.replay(&one_turn, HEAD_START_US)?)?;
             let turns = ((BURST_US / turn_us).ceil() as usize).clamp(1, 100);
-            bursts.push((self.burst(rotation, call, turns)?, turns, turns as f64 * turn_us, Vec::new()));
-        }
+            let graph = self.burst(rotation, call, turns)?;
+            Ok(Burst { graph, calls: turns * rotation.len(), expected_us: turns as f64 * turn_us })
+        };
+        calls.iter().map(burst).collect()
+    }
+
+    /// The median time of a call in each burst, over `rounds` of them in turn.
+    pub fn time(&self, bursts: &[Burst], rounds: usize) -> Result<Vec<f64>> {
+        let mut spans: Vec<_> = bursts.iter().map(|_| Vec::new()).collect();
         let mut previous_us = BURST_US;
         for round in 0..rounds {
-            for turn in 0..calls.len() {
-                let (graph, _, burst_us, spans) =
-                    &mut bursts[if round % 2 == 0 { turn } else { calls.len() - 1 - turn }];
-                spans.push(self.replay(graph, REST_PER_BURST * previous_us)?);
-                previous_us = *burst_us;
+            for turn in 0..bursts.len() {
+                let index = if round % 2 == 0 { turn } else { bursts.len() - 1 - turn };
+                spans[index].push(self.replay(&bursts[index].graph, REST_PER_BURST * previous_us)?);
+                previous_us = bursts[index].expected_us;
             }
         }
-        let call_us = |(_, turns, _, spans): &(_, usize, _, Vec<_>)| {
-            Ok(median(spans.iter().map(elapsed_us).collect::<Result<_>>()?) / (turns * rotation.len()) as f64)
+        let call_us = |(burst, spans): (&Burst, Vec<_>)| {
+            Ok(median(spans.iter().map(elapsed_us).collect::<Result<_>>()?) / burst.calls as f64)
         };
-        bursts.iter().map(call_us).collect()
+        bursts.iter().zip(spans).map(call_us).collect()
     }
 }

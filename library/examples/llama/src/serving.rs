@@ -45,11 +45,11 @@ pub fn busy_gpu(program: &Program, peer: &CublasLt, bench: &Bench, list: &mut Ch
         rotation.truncate(2);
         let algorithm = fastest(peer, bench, 0.0, &mut rotation)?;
         let calls: [Call<'_>; 2] = [&|set| program.run(0.0, set), &|set| peer.run(&algorithm, 0.0, set)];
-        let (bits, _) = bench.repeat(&mut rotation[0], 1, calls[0])?;
-        let alone = bench.gpu_us(&mut rotation, &calls, 15)?;
-        let (busy, (busy_bits, repeats)) = bench.beside(HELD, || {
-            Ok((bench.gpu_us(&mut rotation, &calls, 15)?, bench.repeat(&mut rotation[0], 20, calls[0])?))
-        })?;
+        let bursts = bench.bursts(&mut rotation, &calls)?;
+        let (bits, _) = bench.repeat(&mut rotation[0], 2, calls[0])?;
+        let alone = bench.time(&bursts, 15)?;
+        let (busy, (busy_bits, repeats)) =
+            bench.beside(HELD, || Ok((bench.time(&bursts, 15)?, bench.repeat(&mut rotation[0], 20, calls[0])?)))?;
         list.report(format!(
             "{side}³ takes {:.1} us alone and {:.1} with {HELD} multiprocessors held; cuBLASLt takes {:.1} and {:.1}",
             alone[0], busy[0], alone[1], busy[1]
