@@ -52,6 +52,8 @@ pub struct WarpSpecialized {
     pub promotes: bool,
     /// Whether a tile takes the narrowest instruction that covers its columns.
     pub narrows: bool,
+    /// Whether the producer can prefetch into the L2 beyond the pipeline, which slows its loop.
+    pub prefetches_ahead: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -199,7 +201,10 @@ impl TmaKernel {
             None => (TmaLoader::Matrix, OperandSource::SharedMemory),
         };
         let promotes = rules::promotes(instance);
-        let mainloop = WarpSpecialized { loaders: [loader, TmaLoader::Matrix], a_source, promotes, narrows: false };
+        // A large tile leaves room for few stages, and leaves its producer time to spare.
+        let prefetches_ahead = instance.kind == Kind::Gemm && instance.tile.m * instance.tile.n >= 128 * 160;
+        let loaders = [loader, TmaLoader::Matrix];
+        let mainloop = WarpSpecialized { loaders, a_source, promotes, narrows: false, prefetches_ahead };
         Self::plain::<TmaGemm>(mainloop, Sink::Tma)
     }
 }

@@ -84,7 +84,8 @@ impl Plan {
 
     pub(crate) fn tma_gemm(&self, bindings: &Bindings, partials: Partials) -> TmaGemm {
         let (schedule, [a, b]) = (self.schedule_params(), self.operand_loads());
-        TmaGemm { schedule, a, b, epilogue: self.epilogue(bindings), partials, ..TmaGemm::default() }
+        let (ahead_k_tiles, epilogue) = (self.ahead_k_tiles(), self.epilogue(bindings));
+        TmaGemm { schedule, a, b, ahead_k_tiles, epilogue, partials, ..TmaGemm::default() }
     }
 
     pub(crate) fn cp_async_gemm(&self, bindings: &Bindings, partials: Partials) -> CpAsyncGemm {

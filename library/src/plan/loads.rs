@@ -1,4 +1,4 @@
-//! How TMA reads the operands: what should leave the L2 first, and what is prefetched into it.
+//! How the operands are read: whether they stream, what should leave the L2 first, and what is prefetched into it.
 
 use falchion_core::Family;
 use falchion_core::params::OperandLoads;
@@ -10,6 +10,10 @@ use crate::problem::{Form, Operand};
 pub const PREFETCH_BYTES: f64 = 56.0 * 1024.0;
 /// The bytes of products that an H100's tensor cores take in while its memory delivers one.
 const BALANCE: f64 = 300.0;
+/// Prefetching ahead pays on sums of this many k-tiles, where so few clusters share an operand that it comes from memory.
+const LONG_K_TILES: u32 = 128;
+const FEW_READERS: u32 = 3;
+const AHEAD_K_TILES: u32 = 4;
 
 impl Plan {
     /// The clusters that load each tile of A, and of B.
@@ -22,6 +26,14 @@ impl Plan {
         [0, 1].map(|side| {
             self.readers()[side] == 1 && [problem.a, problem.b][side].shape.batch_count == problem.batch_count as usize
         })
+    }
+
+    /// How many times as many blocks are launched as run at once.
+    pub(crate) fn rounds(&self) -> u32 {
+        let problem = &self.fit.problem;
+        let streams = problem.form == Form::Gemm && self.is_read_once().contains(&true);
+        let bytes = problem.a.bytes() + problem.b.bytes() + problem.d.bytes();
+        self.tiling.rounds(self.kernel, if streams { bytes } else { 0.0 })
     }
 
     /// What each block draws into the L2 before the previous grid has ended. That gains only while memory is the
@@ -39,6 +51,12 @@ impl Plan {
         let products = sides.map(f64::from).iter().product::<f64>() * f64::from(problem.a.element_bytes());
         let slack = 1.0 - products / (BALANCE * (read + problem.d.bytes()));
         (slack.max(0.0) * PREFETCH_BYTES).min(read / f64::from(self.grid()))
+    }
+
+    /// How far beyond its pipeline a kernel that can do so prefetches.
+    pub(crate) fn ahead_k_tiles(&self) -> u32 {
+        let streams = self.readers().into_iter().any(|readers| readers <= FEW_READERS);
+        if streams && self.tiling.k_tiles >= LONG_K_TILES { AHEAD_K_TILES } else { 0 }
     }
 
     /// Of A and B. One that is read once and dwarfs D should not push anything else out of the L2.

@@ -106,7 +106,7 @@ impl Plan {
 
     /// The blocks that multiply. Each takes one piece of work after another.
     pub fn grid(&self) -> u32 {
-        self.resident_blocks() * self.tiling.rounds(self.kernel)
+        self.resident_blocks() * self.rounds()
     }
 
     /// Those that run at once.
@@ -130,7 +130,7 @@ impl Plan {
     /// For falchion's own tests: the clusters, and the schedule that they receive.
     #[doc(hidden)]
     pub fn schedule(&self) -> Option<(u32, Schedule)> {
-        self.multiplies().then(|| (self.tiling.clusters() * self.tiling.rounds(self.kernel), self.schedule_params()))
+        self.multiplies().then(|| (self.tiling.clusters() * self.rounds(), self.schedule_params()))
     }
 
     pub(crate) fn schedule_params(&self) -> Schedule {

@@ -28,6 +28,8 @@ const WRITING_HEIGHT: u32 = 2;
 const EVEN_WEDGE_WAVES: u32 = 16;
 /// The products of f32 or f64, and of other types, that take a multistage block over a hundred times as long as starting.
 const ROUND_PRODUCTS: [f64; 2] = [(1 << 25) as f64, (1 << 29) as f64];
+/// A block that streams more than this makes up for starting.
+const ROUND_BYTES: f64 = 20_000.0;
 
 /// The order of tiles: bands `height` tiles high, or that wide if `transposed`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -184,11 +186,15 @@ impl Tiling {
     }
 
     /// How many times as many blocks are launched. A multistage kernel steals no items, so a long launch is cut into
-    /// blocks that the GPU itself deals to whichever multiprocessors are free.
-    pub fn rounds(self, kernel: &Kernel) -> u32 {
+    /// blocks that the GPU itself deals to whichever multiprocessors are free. That also keeps the blocks of a
+    /// launch with `streamed_bytes` close together in memory, which is up to 6% faster.
+    pub fn rounds(self, kernel: &Kernel, streamed_bytes: f64) -> u32 {
         let Instance { family, types, .. } = *kernel.instance();
         if family == Family::Wgmma || !self.has_whole_gpu || self.waves() < 2 {
             return 1;
+        }
+        if streamed_bytes > 0.0 && kernel.resources.resident_blocks > 1 {
+            return self.waves().div_ceil((ROUND_BYTES * f64::from(self.items()) / streamed_bytes) as u32 + 1);
         }
         let products = f64::from(self.tiles) * f64::from(self.k_tiles) * f64::from(self.tile.volume());
         let round = ROUND_PRODUCTS[usize::from(!matches!(types.a, DataType::F32 | DataType::F64))];
@@ -224,6 +230,10 @@ impl Tiling {
     pub fn order(self, transposed: Option<bool>, height: Option<u32>) -> Order {
         let (transposed, height) = match (self.cover, self.written, transposed) {
             (Cover::All, Some(layout), None) => (Some(layout == Layout::Column), height.or(Some(WRITING_HEIGHT))),
+            // One wave is up to 6% faster in lines along the side with more tiles.
+            (Cover::All, _, None) if self.waves() == 1 && height.is_none() => {
+                (Some(self.tiles_m > self.tiles_n), Some(1))
+            }
             (Cover::All, ..) => (transposed, height),
             (Cover::Triangle { upper }, ..) => (Some(upper), height),
             (Cover::Wedge { is_b, .. }, ..) => return Order { transposed: is_b, height: 1 },

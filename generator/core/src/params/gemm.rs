@@ -221,6 +221,10 @@ params! {
         a: OperandLoads,
         /// How B is read.
         b: OperandLoads,
+        /// How far beyond its loads a producer prefetches into the L2, if at all.
+        ahead_k_tiles: u32,
+        /// Keeps what follows aligned.
+        padding: u32,
         /// The epilogue.
         epilogue: Epilogue,
         /// Where split tiles meet.

@@ -15,7 +15,10 @@ const SLACK: u32 = 32;
 const MAINLOOP_OVERHEAD: u32 = 24;
 /// Registers that ptxas demands beside the operands of one instruction, from its error C7602.
 const INSTRUCTION_OVERHEAD: u32 = 26;
-/// The items that the producer can be ahead of the slowest warp in its cluster.
+/// The works that a scheduler can be ahead of its block, and the room for each.
+pub const WORK_SLOTS: u32 = 4;
+pub const WORK_BYTES: u32 = 64;
+/// The items that a cluster's first scheduler can be ahead of the others.
 pub const ITEM_SLOTS: u32 = 4;
 
 /// The registers that each role asks for with `setmaxnreg`.
@@ -75,18 +78,18 @@ impl Roles {
         }
     }
 
-    /// `None` if a lone producer warp leaves the consumers enough. Otherwise the producer is a whole
-    /// warpgroup, since only that can give its registers away.
+    /// `None` if a warp each for the producer and the scheduler leaves the consumers enough. Otherwise those are
+    /// part of a whole warpgroup, since only that can give its registers away.
     pub fn split(self) -> Option<RegisterSplit> {
         let split = RegisterSplit {
             producer: if self.consumers == 2 { 40 } else { 32 },
             consumer: Self::limit(self.consumers),
         };
-        (self.consumers > 1 && self.need + SLACK > registers_among(4 * self.consumers + 1)).then_some(split)
+        (self.consumers > 1 && self.need + SLACK > registers_among(4 * self.consumers + 2)).then_some(split)
     }
 
     pub fn threads(self) -> u32 {
-        128 * self.consumers + if self.split().is_some() { 128 } else { 32 }
+        128 * self.consumers + if self.split().is_some() { 128 } else { 64 }
     }
 
     /// Two where they fit, so that the next launch's block can set up beside this one.
@@ -106,6 +109,8 @@ pub struct SmemMap {
     pub staging: u32,
     /// The accumulators that the other blocks along the cluster's k send.
     pub inbox: u32,
+    /// A work and two barriers for each slot.
+    pub work_queue: u32,
     pub pipeline_barriers: u32,
     pub store_barriers: u32,
     pub inbox_barriers: u32,
@@ -133,6 +138,7 @@ impl SmemMap {
             b_offset,
             staging: take(consumer_warps * 2 * Staging::of(instance).subtile_bytes),
             inbox: take(warps.m.div_ceil(cluster.k) * (cluster.k - 1) * warp_bytes),
+            work_queue: take((WORK_BYTES + 2 * 8) * WORK_SLOTS),
             pipeline_barriers: take(2 * 8 * stages),
             store_barriers: take(2 * 8 * consumer_warps),
             inbox_barriers: take(8 * consumer_warps),

@@ -6,7 +6,7 @@ use falchion_core::tma::{OperandBoxes, Staging};
 use falchion_core::{DataType, Extent, Instance, Schedule};
 use serde_json::json;
 
-use super::budget::{ITEM_SLOTS, Roles, SmemMap};
+use super::budget::{ITEM_SLOTS, Roles, SmemMap, WORK_BYTES, WORK_SLOTS};
 use super::instruction::{describe, describe_patches, instruction};
 use super::{BLOCK_ROWS, Wgmma, loader};
 use crate::description::{Addressing, OperandSource};
@@ -31,12 +31,18 @@ pub fn parts(design @ &Wgmma { instance, kernel }: &Wgmma) -> Vec<Part> {
     all.push(Part::new("ptx/barrier.cuh.tera", json!({ "clustered": cluster.volume() > 1 })));
     all.push(loader::tma(multicast));
     all.extend(parts::scheduler(instance, kernel.scheduler));
+    let queue = json!({
+        "slots": WORK_SLOTS,
+        "slot_bytes": WORK_BYTES,
+        "offset": smem.work_queue,
+        "readers": 4 * roles.consumers + 1,
+    });
+    all.push(Part::new("scheduler/queue.cuh.tera", queue));
     let stealing = json!({
         "steals": kernel.scheduler.allows_stealing(),
         "clustered": cluster.volume() > 1,
         "slots": ITEM_SLOTS,
-        "queue_offset": smem.item_queue,
-        "block_warps": 4 * roles.consumers + 1,
+        "offset": smem.item_queue,
     });
     all.push(Part::new("scheduler/stealing.cuh.tera", stealing));
     all.extend(warp_tile.constants(instance));
@@ -74,6 +80,7 @@ pub fn parts(design @ &Wgmma { instance, kernel }: &Wgmma) -> Vec<Part> {
     // The others already have a second way to store a tile, and a third would take too long to compile.
     let may_unroll = matches!(kernel.epilogue.addressing, Addressing::Matrix | Addressing::Phases);
     all.extend(warp_tile.store_tile(instance, &kernel.epilogue, may_unroll));
+    all.push(Part::fixed("epilogue/prefetch_vectors.cuh.tera"));
     let skeleton = json!({
         "name": instance.to_string(),
         "threads": resources.threads,
@@ -81,6 +88,7 @@ pub fn parts(design @ &Wgmma { instance, kernel }: &Wgmma) -> Vec<Part> {
         "consumers": roles.consumers,
         "registers": roles.split().map(|split| json!({ "producer": split.producer, "consumer": split.consumer })),
         "loaders": "LoaderA, LoaderB",
+        "prefetches_ahead": kernel.mainloop.prefetches_ahead,
     });
     all.push(Part::new("kernel/tma_gemm.cu.tera", skeleton));
     all
