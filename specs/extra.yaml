@@ -13,6 +13,8 @@ anchors:
   swapped: &swapped
     <<: *any
     layouts: {a: row, b: column, d: column}
+  linear_bf16: &linear_bf16 {<<: *linear, types: {a: bf16}}
+  swapped_bf16: &swapped_bf16 {<<: *swapped, types: {a: bf16}}
   others: &others
     <<: *any
     layouts: [{a: row, b: row, d: row}, {a: column, b: [row, column], d: row}]
@@ -47,6 +49,18 @@ kernels:
   - {<<: *linear, tile: 128x96x64, cluster: 2x1x2}
   - {<<: *swapped, tile: [128x80x64, 128x96x64, 128x144x64, 128x160x64, 128x200x64, 192x72x64], cluster: 1x2}
   - {<<: *swapped, tile: [128x176x64, 192x160x64, 256x144x64], cluster: 2x1}
+  - {<<: *linear, tile: 192x144x64, cluster: 2x1}
+  - {<<: *swapped, tile: [64x112x64, 64x144x64, 128x112x64, 128x128x64, 192x112x64, 192x176x64], cluster: 1x2}
+  - {<<: *linear, tile: [64x96x64, 64x160x64], cluster: 2x1x2}
+  - {<<: *linear_bf16, tile: 192x176x64, cluster: 1x2}
+  - {<<: *swapped_bf16, tile: [64x192x64, 128x88x64, 192x160x64, 256x176x64], cluster: 1x2}
+
+  # Lone blocks can fill a wave with any number of tile rows.
+  - {<<: *linear, tile: [128x128x64, 128x256x64, 192x96x64]}
+  - {<<: *linear, tile: [128x160x64, 128x176x64], schedule: pingpong}
+  - {<<: *swapped, tile: 128x208x64}
+  - {<<: *swapped_bf16, tile: 256x96x64}
+  - {<<: *swapped_bf16, tile: [128x144x64, 128x176x64], schedule: pingpong}
 
   # Lines that are not aligned to 128 bytes cost twice the requests, so more blocks share each.
   - {<<: *linear, tile: {m: 64, n: [96, 128, 160], k: 64}, cluster: 4x1}
@@ -79,6 +93,9 @@ kernels:
   # sgemm and dgemm of middling size with a column-major A.
   - {<<: *column_a, types: {a: f32}, tile: 64x128x32, warps: 1x2x4, stages: 4}
   - {<<: *column_a, types: {a: f64}, tile: 64x128x32, warps: 2x4, stages: 3}
+
+  # dgemm with a short k.
+  - {<<: *any, types: {a: f64}, layouts: {a: row, b: row, d: row}, tile: [96x64x16, 128x64x16], warps: 2x2, stages: 3}
 
   # The fastest sgemm on large problems.
   - {<<: *any, types: {a: f32}, tile: 128x256x8, warps: 2x4, stages: 4}

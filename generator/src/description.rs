@@ -210,12 +210,10 @@ impl TmaKernel {
 }
 
 impl CpAsyncKernel {
-    pub fn gemm(&Instance { kind, types, tile, warps, stages, .. }: &Instance) -> Self {
+    pub fn gemm(instance @ &Instance { types, tile, warps, .. }: &Instance) -> Self {
         // Four lanes hold only half a sector of a 16-bit row, so they swap values if their warp has two fragments.
         let by_sectors = types.d.bytes() == 2 && (tile.n / warps.n).is_multiple_of(16);
-        // Two stages suit a k of one k-tile.
-        let mainloop =
-            Multistage { loaders: [CpAsyncLoader::Matrix; 2], prefetches_c: kind == Kind::Gemm && stages == 2 };
+        let mainloop = Multistage { loaders: [CpAsyncLoader::Matrix; 2], prefetches_c: rules::prefetches_c(instance) };
         Self::plain::<CpAsyncGemm>(mainloop, DirectSink { by_sectors })
     }
 }

@@ -135,6 +135,12 @@ pub fn transposes_in_registers(instance: &Instance) -> bool {
     instance.types.a == DataType::Tf32 && instance.layouts.a == Layout::Column
 }
 
+/// Whether a multistage kernel draws C into the L2 with a tile's first copies. Two stages suit a k of one k-tile.
+#[inline]
+pub fn prefetches_c(instance: &Instance) -> bool {
+    instance.kind == Kind::Gemm && instance.stages == 2
+}
+
 /// The type that a kernel's instructions multiply. The tensor cores take f32 as f64.
 #[inline]
 pub fn multiplied_as(&Instance { family, types, .. }: &Instance) -> DataType {

@@ -34,7 +34,7 @@ constants! {
     /// More when the next launch cannot set up beside this one.
     late_setup_us = 0.0493;
     /// More when blocks share a multiprocessor.
-    crowded_us = 0.44;
+    crowded_us = 0.0524;
     /// More for each block.
     block_us = 0.00131;
     /// More for a cluster.
@@ -70,13 +70,13 @@ constants! {
     /// The blocks that join the busiest multiprocessor for each doubling of its room.
     doubling_up = 0.175;
     /// What all can, with requests for the same line merged.
-    l2_bytes_per_us = 17_800_000.0;
+    l2_bytes_per_us = 18_500_000.0;
     /// What a multicast costs again for each further receiver.
     multicast_load = 0.00806;
     /// One turn of a stage, which the pipeline's depth divides.
     load_latency_us = 0.856;
     /// Extra where a stage waits for other blocks too.
-    multicast_latency = 0.653;
+    multicast_latency = 0.614;
     /// The least time of a k-tile on wgmma's pipeline, however deep.
     k_tile_us = 0.167;
     /// Extra cost of lines that do not start on 128 bytes.
@@ -86,57 +86,59 @@ constants! {
     /// Further cost of such lines in the L2, which merges fewer requests for them.
     split_line_l2 = 0.0729;
     /// Extra cost in the L2 of a cluster that multicasts, which leaves it fewer requests to merge.
-    multicast_l2 = 0.131;
+    multicast_l2 = 0.0824;
     /// Extra cost in the L2 where neighbours take different slices of k.
-    sliced_l2 = 0.319;
+    sliced_l2 = 0.65;
     /// The same as clusters drift apart over many tiles.
     drifting_l2 = 0.0646;
     /// Extra cost of TMA lines under 128 bytes.
-    narrow_load = 1.47;
+    narrow_load = 3.19;
     /// For each 128 bytes past the end of k.
-    zero_fill_us = 0.0000215;
+    zero_fill_us = 0.0000102;
+    /// The same where those are whole lines.
+    zero_line_us = 0.00000922;
 
     // Convolutions' loaders.
 
     /// A line of windows against one of a matrix.
-    window_load = 1.23;
+    window_load = 1.69;
     /// How much narrow and split lines count there, against a matrix's.
-    window_edges = 0.411;
+    window_edges = 0.184;
     /// Extra cost of a line that TMA partly fills with zeros.
-    partial_line = 0.507;
+    partial_line = 0.509;
     /// Such a line against a matrix's in the L2, which merges fewer requests for them.
-    window_l2 = 1.35;
+    window_l2 = 0.946;
     /// A multiprocessor's clocks for gathering 32 pieces of 16 bytes.
-    gather_piece_clocks = 12.6;
+    gather_piece_clocks = 13.9;
     /// The same for 32 single elements that have coordinates.
-    gather_element_clocks = 4.97;
+    gather_element_clocks = 6.75;
     /// The same for those of a plain matrix.
-    plain_element_clocks = 1.18;
+    plain_element_clocks = 3.58;
     /// The issue slots that go unused meanwhile, as further blocks on each multiprocessor.
-    idle_blocks = 0.955;
+    idle_blocks = 0.661;
     /// A block's wait for a gathered operand in each k-tile.
-    gather_wait_us = 0.0413;
+    gather_wait_us = 0.07;
     /// More if it passes through registers.
-    register_wait_us = 0.143;
+    register_wait_us = 0.182;
     /// Its wait for each tile's first gathers.
-    gather_tile_us = 1.14;
+    gather_tile_us = 4.92;
 
     // Memory.
 
     /// Of the bandwidth on paper, before the costs below.
     memory_efficiency = 0.995;
     /// A written byte against a read one.
-    write_cost = 1.09;
+    write_cost = 1.13;
     /// Extra cost of reading only 128 bytes of a line in a k-tile.
     short_runs = 0.0964;
     /// Extra cost for each doubling, up to 8, of the clusters that read the same bytes.
-    many_readers = 0.14;
+    many_readers = 0.206;
     /// Extra for that, for each doubling of the blocks in a cluster that load different parts of them.
-    in_step = 0.89;
+    in_step = 0.447;
     /// Extra cost for the share of multiprocessors that ask for nothing.
-    idle_readers = 0.196;
+    idle_readers = 0.109;
     /// Extra cost for the share of time that the others wait for the busiest.
-    uneven_readers = 0.325;
+    uneven_readers = 0.0598;
     /// The share of the L2 that keeps operands for clusters that come to them later.
     l2_share_held = 0.414;
     /// A byte that they then read again against one that is read first.
@@ -170,7 +172,7 @@ constants! {
     // wgmma's epilogue.
 
     /// Draining the MMAs and finding the next tile.
-    tile_us = 0.203;
+    tile_us = 0.281;
     /// For each 1,024 plain accumulators of a warp.
     subtile_us = 0.141;
     /// Extra, in plain subtiles, for a bias or ReLU.
@@ -180,9 +182,9 @@ constants! {
     /// More for either where integer accumulators become floats.
     converting_accumulators = 2.5;
     /// Extra for C.
-    reading_c = 3.21;
+    reading_c = 1.91;
     /// Waiting for each subtile of C.
-    c_subtile_us = 0.353;
+    c_subtile_us = 0.287;
     /// Waiting for the first values of a bias or a scale.
     vector_us = 0.221;
     /// The same for an unaligned D.
@@ -196,50 +198,56 @@ constants! {
     /// Extra cost for each halving of a TMA line under 128 bytes.
     narrow_store = 0.224;
     /// A byte that the vector sink stores against one of TMA's.
-    vector_store = 0.734;
+    vector_store = 0.798;
     /// Extra, in plain subtiles, for that sink.
-    vector_subtile = 0.468;
+    vector_subtile = 0.62;
 
     // The multistage kernels.
 
     /// CUDA cores' time over that on paper.
-    ffma_slowdown = 1.11;
+    ffma_slowdown = 1.1;
     /// The same for f64 tensor cores.
-    dmma_slowdown = 0.839;
+    dmma_slowdown = 0.847;
     /// The same for `mma.sync`, against wgmma's rate.
     mma_slowdown = 0.952;
     /// The same for `wmma`.
     wmma_slowdown = 5.04;
     /// Extra for reading shared memory.
-    fragment_loads = 0.15;
+    fragment_loads = 0.0944;
     /// Extra with fewer than two warps to a scheduler.
-    few_warps = 0.0224;
+    few_warps = 0.039;
     /// Extra for each operand that is copied an element at a time.
-    element_copies = 0.0478;
+    element_copies = 0.053;
     /// A multiprocessor's clocks for converting an f32 to f64.
-    widening_clocks = 0.04;
+    widening_clocks = 0.0311;
     /// The same for issuing a warp's copy.
-    copy_clocks = 2.5;
+    copy_clocks = 6.4;
     /// The same for the rest of a warp's k-tile.
-    warp_k_tile_clocks = 12.0;
+    warp_k_tile_clocks = 8.47;
     /// The same for finding, opening and storing its tile.
-    warp_tile_clocks = 90.0;
+    warp_tile_clocks = 56.6;
     /// More if the tile is larger than D.
-    ragged_tile_clocks = 40.0;
+    ragged_tile_clocks = 73.6;
+    /// For each tile whose warps along k add their accumulators.
+    warp_reduction_us = 0.527;
+    /// For each 1,024 elements of a C that was not prefetched.
+    direct_c_us = 0.413;
+    /// Extra cost in memory of copying only 128 bytes of each line. It grows with the square of the shortness.
+    short_lines = 0.192;
     /// For each k-tile.
-    block_barrier_us = 0.00793;
+    block_barrier_us = 0.033;
     /// Filling the pipeline for each tile.
-    direct_tile_us = 0.85;
+    direct_tile_us = 1.25;
     /// For each 1,024 accumulators of a tile.
-    direct_store_us = 0.427;
+    direct_store_us = 0.205;
     /// A multiprocessor's time for as many that leave in whole sectors.
-    sector_store_us = 0.0495;
+    sector_store_us = 0.0258;
     /// The same where each finds its own place.
-    element_store_us = 0.0658;
+    element_store_us = 0.0518;
     /// A warp's waits for as many of those.
-    element_wait_us = 4.51;
+    element_wait_us = 0.895;
     /// The same where its columns reach past D.
-    ragged_wait_us = 2.05;
+    ragged_wait_us = 1.63;
 
     // Adding partial sums.
 
@@ -256,7 +264,7 @@ constants! {
     /// And for its size.
     gather_us_per_kib = 0.0156;
     /// Extra for that size in a multistage kernel, if one warp held the whole tile.
-    lone_gatherer = 1.6;
+    lone_gatherer = 6.37;
     /// Extra when slices reach over two tiles, and so hand in twice.
     straddling = 0.956;
     /// The traffic of all parts.

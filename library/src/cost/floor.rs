@@ -138,7 +138,8 @@ impl Floors {
         };
         let reads_us = self.read_us[0] * shared(across, cluster.m * cluster.k)
             + self.read_us[1] * shared(down, cluster.n * cluster.k);
-        let short_runs = C.short_runs * 128.0 / f64::from(tile.k * cluster.k * types.a.bytes());
+        let short_runs =
+            when(family == Family::Wgmma, C.short_runs * 128.0 / f64::from(tile.k * cluster.k * types.a.bytes()));
         let products = self.batch_count * rows * f64::from(across) * f64::from(cluster.n * tile.n) * f64::from(k);
         let stored = f64::from(tile.m.min(m) * tile.n.min(n)) * self.d_bytes / f64::from(cluster.k);
         let mut floor = Floor {

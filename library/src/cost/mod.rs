@@ -293,8 +293,14 @@ impl<'a> Model<'a> {
     /// TMA filling the last k-tile with zeros, which slows down with every block that does it.
     fn zero_fill_us(&self) -> f64 {
         let missing = (self.work.k_tiles * f64::from(self.tiling.tile.k) - self.work.size[2]) * self.element_bytes;
-        let lines: f64 = self.lines_loaded().iter().sum();
-        when(self.is_wgmma && missing > 0.0, lines * (missing / 128.0 + 0.5) * self.c.zero_fill_us)
+        let boxes = [OperandBoxes::a, OperandBoxes::b];
+        let side_us = |(lines, boxes): (f64, fn(&Instance) -> OperandBoxes)| {
+            lines * if boxes(self.instance).k_major { self.c.zero_fill_us } else { self.c.zero_line_us }
+        };
+        match self.is_wgmma && missing > 0.0 {
+            true => (missing / 128.0 + 0.5) * self.lines_loaded().into_iter().zip(boxes).map(side_us).sum::<f64>(),
+            false => 0.0,
+        }
     }
 
     /// With every tensor core busy the clock falls, and further the more bytes each product moves.
@@ -336,17 +342,25 @@ impl<'a> Model<'a> {
         self.c.reread_cost * shared * (a + b)
     }
 
+    /// The extra cost of reading an operand's lines a k-tile at a time.
+    fn short_runs(&self, side: usize) -> f64 {
+        match self.is_wgmma {
+            true => self.c.short_runs * 128.0 / (self.tile[2] * self.cluster[2] * self.element_bytes),
+            false => self.multistage_short_runs(side),
+        }
+    }
+
     fn memory_us(&self, l2_us: f64) -> f64 {
-        let (c, Work { loads: [a, b], c_bytes, d_bytes, size, .. }) = (self.c, *self.work);
+        let (c, Work { loads, c_bytes, d_bytes, size, .. }) = (self.c, *self.work);
         // The blocks of a cluster keep step, so each waits for the slowest of the `parts` that they load.
-        let read = |load: Load, parts: f64| {
-            load.bytes
-                * (1.0 + c.many_readers * doublings(load.readers.min(8.0)) * (1.0 + c.in_step * doublings(parts)))
+        let waits = c.idle_readers * self.idle + c.uneven_readers * self.waiting;
+        let read = |side: usize, parts: f64| {
+            let Load { bytes, readers, .. } = loads[side];
+            let shared = c.many_readers * doublings(readers.min(8.0)) * (1.0 + c.in_step * doublings(parts));
+            bytes * (1.0 + shared) * (1.0 + self.short_runs(side) + waits)
         };
         let [rows, columns, slices] = self.cluster;
-        let run_bytes = self.tile[2] * self.cluster[2] * self.element_bytes;
-        let reads = when(size[2] > 0.0, read(a, rows * slices) + read(b, columns * slices))
-            * (1.0 + c.short_runs * 128.0 / run_bytes + c.idle_readers * self.idle + c.uneven_readers * self.waiting);
+        let reads = when(size[2] > 0.0, read(0, rows * slices) + read(1, columns * slices));
         let bytes = reads + self.reread_bytes() + d_bytes * c.write_cost * self.store_cost() + c_bytes;
         let alone_us = bytes / (self.memory_bytes_per_us * c.memory_efficiency);
         alone_us + c.l2_interference * l2_us.min(alone_us)

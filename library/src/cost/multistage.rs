@@ -1,6 +1,6 @@
 //! The terms of a multistage kernel.
 
-use falchion_core::{DataType, Family, Instance};
+use falchion_core::{DataType, Family, Instance, Layout, rules};
 
 use super::fitted::Constants;
 use super::{FITTED_CLOCK_MHZ, Loader, Model, Sink, when};
@@ -52,6 +52,18 @@ impl Model<'_> {
         (issue_us / self.speed, c.gather_wait_us + when(!is_wide && self.element_bytes == 2.0, c.register_wait_us))
     }
 
+    /// The extra cost in memory of a tile that has only a short part of each of an operand's lines.
+    pub(super) fn multistage_short_runs(&self, side: usize) -> f64 {
+        let (problem, layouts) = (&self.plan.fit.problem, self.instance.layouts);
+        let is_k_major = [layouts.a == Layout::Row, layouts.b == Layout::Column][side];
+        let run_bytes = self.tile[if is_k_major { 2 } else { side }] * self.element_bytes;
+        let is_part = run_bytes < [problem.a, problem.b][side].line_bytes() as f64;
+        when(
+            is_part && self.work.loads[side].loader == Loader::Matrix,
+            self.c.short_lines * (128.0 / run_bytes).powi(2),
+        )
+    }
+
     /// The instructions of the busiest multiprocessor that multiply nothing. With small tiles they are most.
     pub(super) fn multistage_issue_us(&self) -> f64 {
         let (c, warps) = (self.c, f64::from(self.instance.warps.volume()));
@@ -73,7 +85,13 @@ impl Model<'_> {
         let (issue_us, wait_us) = match self.work.sink {
             Sink::Elements => (c.element_store_us, c.element_wait_us),
             Sink::Sectors => (c.sector_store_us, when(is_ragged, c.ragged_wait_us)),
-            _ => return c.direct_tile_us + c.direct_store_us * thousands,
+            _ => {
+                let c_us =
+                    when(self.plan.fit.problem.c.is_some() && !rules::prefetches_c(self.instance), c.direct_c_us);
+                return c.direct_tile_us
+                    + (c.direct_store_us + c_us) * thousands
+                    + when(warps.k > 1, c.warp_reduction_us);
+            }
         };
         let is_stored = !matches!(self.tiling.split, Split::Parallel(_));
         let waits_us = when(is_stored, wait_us / f64::from(warps.m * warps.n));

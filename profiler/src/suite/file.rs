@@ -130,7 +130,8 @@ impl<'p> SuiteFile<'p> {
             self.header.iter().enumerate().filter(|(_, typed)| !super::output::is_result(typed)).collect();
         // A misspelt optional column would silently change the problems.
         absent.retain(|&name| name != KIND);
-        for (_, typed) in kept.iter().filter(|(_, typed)| !is_own(typed)) {
+        let is_known = |typed: &str| is_own(typed) || super::output::PLAN_COLUMNS.contains(&typed);
+        for (_, typed) in kept.iter().filter(|(_, typed)| !is_known(typed)) {
             let is_stem = |name: &&str| name.split_once('_').is_some_and(|(stem, _)| stem.eq_ignore_ascii_case(typed));
             let near = || text::nearest(typed, absent.iter().copied()).filter(|_| typed.len() > 3);
             if let Some(name) = absent.iter().copied().find(is_stem).or_else(near) {

@@ -12,7 +12,7 @@ use crate::kind::{self, Vendor};
 use crate::table::as_text;
 use crate::text::general;
 
-const PLAN_COLUMNS: [&str; 9] =
+pub(super) const PLAN_COLUMNS: [&str; 9] =
     ["kernel", "split", "raster", "band", "grid", "waves", "predicted_us", "measured_us", "timing"];
 
 /// What the results have after the input's columns.
