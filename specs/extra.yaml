@@ -60,7 +60,7 @@ kernels:
   - {<<: *linear, tile: [128x160x64, 128x176x64], schedule: pingpong}
   - {<<: *swapped, tile: 128x208x64}
   - {<<: *swapped_bf16, tile: 256x96x64}
-  - {<<: *swapped_bf16, tile: [128x144x64, 128x176x64], schedule: pingpong}
+  - {<<: *swapped_bf16, tile: 128x144x64, schedule: pingpong}
 
   # Lines that are not aligned to 128 bytes cost twice the requests, so more blocks share each.
   - {<<: *linear, tile: {m: 64, n: [96, 128, 160], k: 64}, cluster: 4x1}
