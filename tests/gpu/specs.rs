@@ -57,7 +57,7 @@ fn odd_tiles(rig: &Rig, arch: &str) -> Result<()> {
     let too_large = compile(rig, arch, "tile: 256x256x64, stages: 4").err().unwrap_or_default();
     let says_why = [":2:", "262144", "shared memory"].iter().all(|part| too_large.contains(part));
     rig.ensure(says_why, format_args!("the refusal lacks the line or the need: `{too_large}`"));
-    for keys in ["tile: 32x32x96", "tile: 128x32x32, warps: 2x2x1"] {
+    for keys in ["tile: 32x32x96", "tile: 128x32x32, warps: 2x2x1", "tile: 192x24x64, cluster: 1x1x4"] {
         match compile(rig, arch, keys) {
             Ok(kernels) => check_all(rig, kernels)?,
             Err(refusal) => rig.ensure(refusal.contains(":2: kernels[0]: "), &refusal),

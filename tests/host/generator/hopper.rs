@@ -170,7 +170,8 @@ fn consumer_warps(instance: &Instance) -> u32 {
 
 /// The offsets are read from the CUDA source, and the sizes follow from what each region holds.
 fn check_shared_memory(instance: &Instance, source: &str, smem_bytes: u32) {
-    let Instance { tile, warps, cluster, stages, .. } = *instance;
+    let Instance { tile, warps, cluster, .. } = *instance;
+    let stages = number(source, "mainloop/wgmma/pipeline", "STAGES =", "STAGES = ").unwrap();
     let (a, b, staging) = (OperandBoxes::a(instance), OperandBoxes::b(instance), Staging::of(instance));
     let swizzle_period = |line_bytes: u32| (8 * line_bytes).max(128);
     let stage_bytes = number(source, "mainloop/wgmma/pipeline", "STAGE_BYTES =", "STAGE_BYTES = ").unwrap();
@@ -190,6 +191,11 @@ fn check_shared_memory(instance: &Instance, source: &str, smem_bytes: u32) {
             swizzle_period(staging.line_bytes),
         ),
     ];
+    let slots = number(source, "scheduler/queue", "SLOTS =", "SLOTS = ").unwrap();
+    regions.push(("scheduler/queue", "u32 slot(", (64 + 2 * 8) * slots, 16));
+    if cluster.volume() > 1 {
+        regions.push(("scheduler/stealing", "u32 full(", 3 * 8 * slots, 8));
+    }
     if instance.schedule == Schedule::Pingpong {
         regions.push(("mainloop/wgmma/pingpong", "u32 barrier(", 2 * 8, 8));
     }
@@ -214,7 +220,7 @@ fn check_registers(instance: &Instance, source: &str, threads: u32) -> bool {
     let consumer_threads = 32 * consumer_warps(instance);
     let asked = |word| number(source, "kernel/", word, "aligned.u32 ");
     let Some((producer, consumer)) = asked("setmaxnreg.dec").zip(asked("setmaxnreg.inc")) else {
-        assert_eq!(threads, consumer_threads + 32, "{instance}");
+        assert_eq!(threads, consumer_threads + 64, "{instance}");
         return false;
     };
     assert_eq!(threads, consumer_threads + 128, "{instance}");
@@ -244,4 +250,12 @@ fn random_kernels_keep_within_their_shared_memory_and_registers() {
         splits += usize::from(check_registers(instance, &source, threads));
     }
     assert!(0 < splits && splits < instances.len());
+}
+
+#[test]
+fn a_tile_that_only_just_fits_keeps_its_stages() {
+    let keys = "operation: gemm, arch: sm_90a, types: {a: bf16}, layouts: {a: row, b: column}";
+    let project = Project::with_spec(&format!("kernels: [{{{keys}, tile: 192x24x64, cluster: 1x1x4}}]"));
+    project.succeed("generate spec.yaml --out out");
+    assert_eq!(project.manifest("out")["kernels"][0]["stages"], 7);
 }

@@ -94,6 +94,14 @@ fn a_suites_cells_stay_text_and_its_output_is_named_once() {
 }
 
 #[test]
+fn a_file_of_plans_reads_as_a_suite() {
+    let desk = Desk::new();
+    desk.write("plans.csv", "n,h,w,c,k,r,s,kernel,split,raster,band\n1,8,8,8,8,3,3,any,none,along_m,1\n");
+    let suite = falchion_profiler::suite::read(desk.path("plans.csv")).unwrap();
+    assert_eq!(suite.rows.len(), 1);
+}
+
+#[test]
 fn a_misspelt_column_of_kinds_is_refused() {
     let desk = Desk::new();
     for name in ["Operation Kind", "operation", "kind"] {

@@ -20,6 +20,9 @@ pub const WORK_SLOTS: u32 = 4;
 pub const WORK_BYTES: u32 = 64;
 /// The items that a cluster's first scheduler can be ahead of the others.
 pub const ITEM_SLOTS: u32 = 4;
+/// Each slot also has two barriers.
+const WORK_QUEUE_BYTES: u32 = (WORK_BYTES + 2 * 8) * WORK_SLOTS;
+const ITEM_QUEUE_BYTES: u32 = 3 * 8 * ITEM_SLOTS;
 
 /// The registers that each role asks for with `setmaxnreg`.
 #[derive(Clone, Copy, Debug)]
@@ -102,6 +105,7 @@ impl Roles {
 /// Offsets into shared memory. The stages start at 0.
 #[derive(Clone, Copy, Debug)]
 pub struct SmemMap {
+    pub stages: u32,
     pub stage_bytes: u32,
     /// Within a stage, which starts with A.
     pub b_offset: u32,
@@ -109,20 +113,27 @@ pub struct SmemMap {
     pub staging: u32,
     /// The accumulators that the other blocks along the cluster's k send.
     pub inbox: u32,
-    /// A work and two barriers for each slot.
     pub work_queue: u32,
     pub pipeline_barriers: u32,
     pub store_barriers: u32,
     pub inbox_barriers: u32,
     pub order_barriers: u32,
-    /// Two barriers and an item's number for each slot.
     pub item_queue: u32,
     pub total_bytes: u32,
 }
 
 impl SmemMap {
+    /// Whether an instance fits does not depend on the queues, since names hold the most stages that do. Where only
+    /// they are too much, they take the last stage's place.
     pub fn of(design @ &Wgmma { instance, .. }: &Wgmma) -> Self {
-        let Instance { tile, warps, cluster, stages, .. } = instance;
+        let (all, limit) =
+            (Self::with_stages(design, instance.stages), ArchLimits::of(instance.arch).smem_bytes_per_block);
+        let is_tight = (limit + 1..=limit + WORK_QUEUE_BYTES + ITEM_QUEUE_BYTES).contains(&all.total_bytes);
+        if is_tight && all.stages > 2 { Self::with_stages(design, all.stages - 1) } else { all }
+    }
+
+    fn with_stages(design @ &Wgmma { instance, .. }: &Wgmma, stages: u32) -> Self {
+        let Instance { tile, warps, cluster, .. } = instance;
         let (consumer_warps, [a, b]) = (4 * Roles::of(design).consumers, Format::of(instance));
         // The widest swizzle repeats every 1024 bytes, and boxes must start where it does.
         let b_offset = a.tile_bytes(tile.m * tile.k).next_multiple_of(1024);
@@ -134,16 +145,17 @@ impl SmemMap {
             end - bytes
         };
         Self {
+            stages,
             stage_bytes,
             b_offset,
             staging: take(consumer_warps * 2 * Staging::of(instance).subtile_bytes),
             inbox: take(warps.m.div_ceil(cluster.k) * (cluster.k - 1) * warp_bytes),
-            work_queue: take((WORK_BYTES + 2 * 8) * WORK_SLOTS),
+            work_queue: take(WORK_QUEUE_BYTES),
             pipeline_barriers: take(2 * 8 * stages),
             store_barriers: take(2 * 8 * consumer_warps),
             inbox_barriers: take(8 * consumer_warps),
             order_barriers: take(2 * 8),
-            item_queue: take(3 * 8 * ITEM_SLOTS),
+            item_queue: take(ITEM_QUEUE_BYTES),
             total_bytes: take(0),
         }
     }

@@ -48,7 +48,7 @@ pub fn parts(design @ &Wgmma { instance, kernel }: &Wgmma) -> Vec<Part> {
     all.extend(warp_tile.constants(instance));
     all.extend(loader::loaders(design, [0, smem.b_offset]));
     let pipeline = json!({
-        "stages": instance.stages,
+        "stages": smem.stages,
         "stage_bytes": smem.stage_bytes,
         "barriers_offset": smem.pipeline_barriers,
         "multicast": multicast,
