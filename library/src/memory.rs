@@ -10,7 +10,6 @@ use cudarc::driver::{
 };
 
 use crate::driver::{is_capturing, per_thread_owner};
-use crate::error::ensure;
 use crate::{Error, Result};
 
 mod sealed {
@@ -157,20 +156,19 @@ impl<'a> Uses<'a> {
 
     /// The address of `memory`, if the call may use it.
     pub fn admit(&mut self, memory: &'a Memory<'a>, argument: &'static str) -> Result<u64> {
-        let problem = match &memory.origin {
+        let refuse = |reason: &str| Err(Error::InvalidArgument { argument, reason: reason.into() });
+        match &memory.origin {
             Origin::Buffer { stream, thread, .. } if *stream != self.stream || *thread != per_thread_owner(stream) => {
-                "it was made for another stream; make it for the call's, or name its own with `Handle::on`"
+                refuse("it was made for another stream; make it for the call's, or name its own with `Handle::on`")
             }
-            Origin::Foreign => "its buffer belongs to another GPU or context; copy it to the stream's",
-            Origin::Placeholder => "a placeholder has no memory; plan with it, but run with a buffer",
+            Origin::Foreign => refuse("its buffer belongs to another GPU or context; copy it to the stream's"),
+            Origin::Placeholder => refuse("a placeholder has no memory; plan with it, but run with a buffer"),
             Origin::Buffer { tracker, .. } => {
                 self.trackers.extend(tracker.as_deref().filter(|tracker| tracker.is_needed()));
-                ""
+                Ok(memory.address)
             }
-            Origin::Raw => "",
-        };
-        ensure!(problem.is_empty(), argument, "{problem}");
-        Ok(memory.address)
+            Origin::Raw => Ok(memory.address),
+        }
     }
 
     /// Runs `enqueue`, and keeps whoever uses or frees the memory next from overtaking what it enqueued.

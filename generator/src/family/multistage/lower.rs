@@ -7,6 +7,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::budget::{Registers, SCRATCH_PITCH, SmemMap};
+use super::operand::THIN_SIDE;
 use super::{Arrangement, Multistage, Operand, warp_tile};
 use crate::description::{CpAsyncLoader, Gather, Numbering};
 use crate::family::Design;
@@ -120,6 +121,7 @@ fn loader(
         "line_axis": line_axis(operand, operand.k_major),
         "k_major": operand.k_major,
         "lines": operand.lines,
+        "is_thin": operand.lines <= THIN_SIDE,
         "line_elements": operand.line_elements,
         "element_bytes": element_bytes,
         "wide_elements": copies.wide_bytes / element_bytes,

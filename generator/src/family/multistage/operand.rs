@@ -7,7 +7,7 @@ const BANKS_BYTES: u32 = 128;
 /// The widest copy.
 const PIECE_BYTES: u32 = 16;
 /// A tile is thin if it makes no more products than this of each element that it loads.
-const THIN_SIDE: u32 = 16;
+pub const THIN_SIDE: u32 = 16;
 /// A thin tile with a longer side has too many copies to make them 4 bytes each.
 const SHORT_SIDE: u32 = 64;
 
