@@ -21,6 +21,10 @@ struct Launch;
 struct Spgemm;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/weights.md")]
+struct Weights;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/grouped.md")]
 struct Grouped;
 

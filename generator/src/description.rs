@@ -3,7 +3,7 @@
 //! It holds choices only. Every number follows from the instance.
 
 use falchion_core::params::{CpAsyncGemm, Param, StructLayout, TmaGemm};
-use falchion_core::{Format, Instance, Kind, SideData, rules};
+use falchion_core::{Format, Instance, Kind, SideData, Weights, rules};
 
 /// A kernel whose mainloop is an `M`, and whose results leave through an `S`.
 #[derive(Clone, Copy, Debug)]
@@ -68,7 +68,7 @@ pub enum TmaLoader {
     Im2col { rank: u32 },
     /// The filter's taps for those windows.
     Filter,
-    /// The patches of a 2:4-sparse matrix.
+    /// The patches of a packed matrix.
     Patches,
 }
 
@@ -80,6 +80,8 @@ pub enum OperandSource {
     Registers,
     /// In shared memory, with metadata in registers.
     Sparse,
+    /// Each lane turns codes into values.
+    Weights(Weights),
 }
 
 /// Every thread both copies by `cp.async` and multiplies.
@@ -197,12 +199,14 @@ impl TmaKernel {
         let [a, _] = Format::of(instance);
         let (loader, a_source) = match a.side_data {
             Some(SideData::Metadata) => (TmaLoader::Patches, OperandSource::Sparse),
+            Some(SideData::Scales(weights)) => (TmaLoader::Patches, OperandSource::Weights(weights)),
             None if rules::transposes_in_registers(instance) => (TmaLoader::Matrix, OperandSource::Registers),
             None => (TmaLoader::Matrix, OperandSource::SharedMemory),
         };
         let promotes = rules::promotes(instance);
         // A large tile leaves room for few stages, and leaves its producer time to spare.
-        let prefetches_ahead = instance.kind == Kind::Gemm && instance.tile.m * instance.tile.n >= 128 * 160;
+        let prefetches_ahead =
+            instance.kind == Kind::Gemm && a.is_dense() && instance.tile.m * instance.tile.n >= 128 * 160;
         let loaders = [loader, TmaLoader::Matrix];
         let mainloop = WarpSpecialized { loaders, a_source, promotes, narrows: false, prefetches_ahead };
         Self::plain::<TmaGemm>(mainloop, Sink::Tma)

@@ -78,6 +78,7 @@ fn kernel(set: &KernelSet, member: &Member) -> Value {
         ("cluster", json!(instance.cluster.to_string())),
         ("stages", json!(instance.stages)),
         ("schedule", json!(instance.schedule.name())),
+        ("weights", json!(instance.weights.map(|weights| weights.name()))),
         ("accumulation", json!(instance.accumulation.name())),
         ("epilogue", json!(epilogue)),
         ("threads", json!(resources.threads)),

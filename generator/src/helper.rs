@@ -1,8 +1,9 @@
 //! The small kernels that run before and after a product. Instances whose helpers have the same name share them.
 
 use falchion_core::params::{
-    Compress, DgradReduction, Param, REDUCTION_IN_FLIGHT, REDUCTION_TEAM, Repack, SplitKReduction,
+    Compress, DgradReduction, PackWeights, Param, REDUCTION_IN_FLIGHT, REDUCTION_TEAM, Repack, SplitKReduction,
 };
+use falchion_core::weights::PACK_THREADS;
 use falchion_core::{Arch, Format, Instance, SideData, sparse};
 use serde_json::json;
 
@@ -49,10 +50,19 @@ pub fn repack(arch: Arch) -> Source {
 
 /// Puts a plain matrix into the format of `instance`'s A, if that is another.
 pub fn packer(instance: &Instance) -> Option<Source> {
-    let SideData::Metadata = Format::of(instance)[0].side_data?;
-    let entry = format!("compress_sm{}", instance.arch.compute_capability());
-    let mut all = parts::prelude(instance.arch, Compress::LAYOUT);
-    all.push(parts::patch());
-    all.push(Part::new("kernel/compress.cu.tera", json!({ "name": entry, "threads": sparse::PATCH_THREADS })));
-    Some(render::join(entry, instance.arch, &all))
+    let arch = instance.arch.compute_capability();
+    let (entry, params, mut parts, kernel, threads) = match Format::of(instance)[0].side_data? {
+        SideData::Metadata => {
+            let parts = vec![parts::sparse()];
+            (format!("compress_sm{arch}"), Compress::LAYOUT, parts, "kernel/compress.cu.tera", sparse::PATCH_THREADS)
+        }
+        SideData::Scales(weights) => {
+            let parts =
+                parts::weights::strip(weights).into_iter().chain([parts::weights::checkpoint(weights)]).collect();
+            (format!("pack_sm{arch}_{weights}"), PackWeights::LAYOUT, parts, "kernel/pack.cu.tera", PACK_THREADS)
+        }
+    };
+    parts.splice(..0, parts::prelude(instance.arch, params));
+    parts.push(Part::new(kernel, json!({ "name": entry, "threads": threads })));
+    Some(render::join(entry, instance.arch, &parts))
 }

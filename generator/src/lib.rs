@@ -41,6 +41,6 @@ pub use build::Build;
 pub use error::{Error, Mistake};
 pub use falchion_core::{
     Accumulation, Arch, Axis, ConvKind, CustomEpilogue, DataType, Extent, Family, Instance, Kind, Layout, Layouts,
-    Schedule, Types, UnknownWord, VectorInput,
+    Schedule, Types, UnknownWord, VectorInput, Weights,
 };
 pub use spec::{Dropped, Spec};

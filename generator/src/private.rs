@@ -79,7 +79,9 @@ pub fn build_cuda(name: &str, target: &str, text: &str) -> Result<(), Error> {
 /// The legal instance that is `like` but for these warps and stages, with what it needs at launch.
 /// `None` chooses them as `auto` does in a spec.
 pub fn complete(like: &Instance, warps: Option<Extent>, stages: Option<u32>) -> Option<(Instance, Resources)> {
-    let Instance { kind, conv_kind, arch, family, types, layouts, tile, cluster, schedule, accumulation, .. } = *like;
+    let Instance {
+        kind, conv_kind, arch, family, types, weights, layouts, tile, cluster, schedule, accumulation, ..
+    } = *like;
     let (family, epilogue) = (Some(family), like.epilogue.clone());
     let draft = Draft {
         kind,
@@ -93,6 +95,7 @@ pub fn complete(like: &Instance, warps: Option<Extent>, stages: Option<u32>) -> 
         cluster,
         stages,
         schedule,
+        weights,
         accumulation,
         epilogue,
     };

@@ -123,6 +123,7 @@ fn instance(instance: &Instance) -> TokenStream {
     let Instance { types, layouts, .. } = instance;
     let (kind, arch, family) = (variant(instance.kind), variant(instance.arch), variant(instance.family));
     let conv_kind = instance.conv_kind.map(variant).map_or(quote!(None), |pass| quote!(Some(ConvKind::#pass)));
+    let weights = instance.weights.map(variant).map_or(quote!(None), |weights| quote!(Some(Weights::#weights)));
     let [a, b, accum, d] = [types.a, types.b, types.accum, types.d].map(variant);
     let [a_layout, b_layout, d_layout] = [layouts.a, layouts.b, layouts.d].map(variant);
     let [tile, warps, cluster] = [instance.tile, instance.warps, instance.cluster].map(extent);
@@ -136,6 +137,7 @@ fn instance(instance: &Instance) -> TokenStream {
             Arch::#arch,
             Family::#family,
             Types { a: DataType::#a, b: DataType::#b, accum: DataType::#accum, d: DataType::#d },
+            #weights,
             Layouts { a: Layout::#a_layout, b: Layout::#b_layout, d: Layout::#d_layout },
             #tile,
             #warps,

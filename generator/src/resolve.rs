@@ -3,7 +3,7 @@
 use falchion_core::rules::{self, Refusal};
 use falchion_core::{
     Accumulation, Arch, ArchLimits, ConvKind, CustomEpilogue, DataType, Extent, Family, Format, Instance, Kind,
-    Layouts, Schedule, Types, require,
+    Layouts, Schedule, Types, Weights, require,
 };
 
 use crate::family::design;
@@ -23,6 +23,7 @@ pub struct Draft {
     /// `None` is the fastest family for the types and warps on the architecture.
     pub family: Option<Family>,
     pub types: Types,
+    pub weights: Option<Weights>,
     pub layouts: Layouts,
     pub tile: Extent,
     /// `None` leaves it to the family.
@@ -55,6 +56,7 @@ pub fn resolve(draft: &Draft) -> Result<Instance, Refusal> {
         draft.arch,
         draft.family.unwrap_or_else(|| default_family(draft)),
         draft.types,
+        draft.weights,
         draft.layouts,
         draft.tile,
         Extent::ONE,
@@ -148,6 +150,7 @@ fn check_sides(draft: &Draft) -> Result<(), Refusal> {
 
 fn check_types(draft: &Draft) -> Result<(), Refusal> {
     rules::check_types(draft.kind, draft.conv_kind, draft.arch, draft.types, draft.accumulation)?;
+    draft.weights.map_or(Ok(()), |_| rules::check_weights(draft.kind, draft.arch, draft.types))?;
     require!(
         draft.epilogue.is_none() || draft.types.d != DataType::S32,
         "integer epilogue",

@@ -67,13 +67,16 @@ pub use driver::context;
 pub use error::{Error, Result};
 pub use falchion_core::{
     Accumulation, Arch, Axis, ConvKind, CustomEpilogue, DataType, Extent, Family, Instance, Kind, Layout, Layouts,
-    Schedule, Types, UnknownWord, VectorInput,
+    Schedule, Types, UnknownWord, VectorInput, Weights,
 };
 pub use handle::{Handle, OnStream};
 pub use launch::{LaunchBounds, LaunchFormat, Limiter, Occupancy};
 pub use manifest::{Kernel, kernels, offers};
 pub use memory::{Buffer, BufferMut};
-pub use op::{Activation, Blas3, Conv, ConvMode, ConvShape, Gemm, GroupRows, GroupedGemm, Operation, SparseMatrix};
+pub use op::{
+    Activation, Blas3, Checkpoint, Conv, ConvMode, ConvShape, Gemm, GgufType, GptqVersion, GroupRows, GroupedGemm,
+    Integers, Operation, PackedMatrix, SparseMatrix,
+};
 pub use plan::Plan;
 pub use precision::Precision;
 pub use problem::form::{Diagonal, Fill, Side};
@@ -94,5 +97,6 @@ pub mod __private {
     pub use crate::device::runs_cubin;
     pub use crate::dispatch::predict_us_with;
     pub use crate::manifest::{Binary, Kernel, Offer};
+    pub use crate::op::checkpoint::pack_params;
     pub use crate::precision::widest_accum;
 }

@@ -30,6 +30,8 @@
 mod blas3;
 mod calls;
 mod cases;
+#[path = "../checkpoints.rs"]
+mod checkpoints;
 mod conv;
 mod engine;
 mod grouped;
@@ -48,6 +50,7 @@ mod streams;
 mod terms;
 mod tuner;
 mod values;
+mod weights;
 
 fn main() -> std::process::ExitCode {
     if let Some(status) = profiler::become_command() {
@@ -74,6 +77,7 @@ fn main() -> std::process::ExitCode {
         conv::tests,
         grouped::tests,
         spgemm::tests,
+        weights::tests,
         blas3::tests,
         blas3::sanitizer_tests,
     ];

@@ -1,6 +1,8 @@
 //! The tests that need no GPU.
 
 mod c_api;
+#[path = "../checkpoints.rs"]
+mod checkpoints;
 #[cfg(unix)]
 mod disk;
 mod engine;

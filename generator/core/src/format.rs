@@ -1,12 +1,15 @@
 //! Operand formats: what is stored, what is multiplied, and the side data that joins the two.
 
-use crate::{DataType, Instance, Kind};
+use crate::weights::{RECORD_DEPTH, Record};
+use crate::{DataType, Instance, Kind, Weights};
 
 /// Data that is stored beside an operand's values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum SideData {
     /// Which two of every four elements along k are stored. See [`sparse`](crate::sparse).
     Metadata,
+    /// What turns the codes of quantised weights into values. See [`weights`](crate::weights).
+    Scales(Weights),
 }
 
 /// How an operand lies in memory.
@@ -31,10 +34,30 @@ impl Format {
         Self { side_data: Some(SideData::Metadata), ..Self::dense(dtype) }
     }
 
+    /// Quantised weights, which are multiplied as `dtype`.
+    pub const fn packed(weights: Weights, dtype: DataType) -> Self {
+        Self {
+            stored_bits: Record::of(weights).code_bits,
+            multiplied: dtype,
+            side_data: Some(SideData::Scales(weights)),
+        }
+    }
+
     /// Of `instance`'s A and B.
     #[inline]
-    pub fn of(&Instance { kind, types, .. }: &Instance) -> [Self; 2] {
-        [if kind == Kind::SparseGemm { Self::sparse(types.a) } else { Self::dense(types.a) }, Self::dense(types.b)]
+    pub fn of(&Instance { kind, types, weights, .. }: &Instance) -> [Self; 2] {
+        let a = match weights {
+            Some(weights) => Self::packed(weights, types.a),
+            None if kind == Kind::SparseGemm => Self::sparse(types.a),
+            None => Self::dense(types.a),
+        };
+        [a, Self::dense(types.b)]
+    }
+
+    /// Its packing, if it is quantised.
+    #[inline]
+    pub fn weights(self) -> Option<Weights> {
+        if let Some(SideData::Scales(weights)) = self.side_data { Some(weights) } else { None }
     }
 
     /// Whether it is a plain matrix, which can be repacked, transposed or swapped with the other operand.
@@ -46,7 +69,7 @@ impl Format {
     /// The elements that each stored value stands for.
     pub fn elements_per_value(self) -> u32 {
         match self.side_data {
-            None => 1,
+            None | Some(SideData::Scales(_)) => 1,
             Some(SideData::Metadata) => 2,
         }
     }
@@ -57,6 +80,7 @@ impl Format {
         let side_bits = match self.side_data {
             None => 0.0,
             Some(SideData::Metadata) => 1.0,
+            Some(SideData::Scales(weights)) => f64::from(32 * Record::of(weights).side_words) / f64::from(RECORD_DEPTH),
         };
         (f64::from(self.stored_bits) / f64::from(self.elements_per_value()) + side_bits) / 8.0
     }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::words;
-use crate::{Arch, DataType, Extent, Layout};
+use crate::{Arch, DataType, Extent, Layout, Weights};
 
 words! {
     /// What a kernel computes.
@@ -186,6 +186,8 @@ pub struct Instance {
     pub family: Family,
     /// Its element types.
     pub types: Types,
+    /// The packing of A, if that is quantised. It is then multiplied as `types.a`.
+    pub weights: Option<Weights>,
     /// The layouts that it reads and writes directly.
     pub layouts: Layouts,
     /// The part of the product that a block works on at once.
@@ -214,6 +216,7 @@ impl Instance {
         arch: Arch,
         family: Family,
         types: Types,
+        weights: Option<Weights>,
         layouts: Layouts,
         tile: Extent,
         warps: Extent,
@@ -229,6 +232,7 @@ impl Instance {
             arch,
             family,
             types,
+            weights,
             layouts,
             tile,
             warps,

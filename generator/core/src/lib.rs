@@ -13,6 +13,8 @@ mod layout;
 mod name;
 #[doc(hidden)]
 pub mod params;
+#[doc(hidden)]
+pub mod patch;
 mod resources;
 #[doc(hidden)]
 pub mod rules;
@@ -20,6 +22,8 @@ pub mod rules;
 pub mod sparse;
 #[doc(hidden)]
 pub mod tma;
+#[doc(hidden)]
+pub mod weights;
 mod word;
 
 pub use arch::Arch;
@@ -37,6 +41,7 @@ pub use instance::{
 pub use layout::Layout;
 #[doc(hidden)]
 pub use resources::Resources;
+pub use weights::Weights;
 pub use word::UnknownWord;
 
 /// The release. Kernels read parameters as this release lays them out, so no other may launch them.

@@ -34,6 +34,9 @@ impl fmt::Display for Instance {
         if self.accumulation != Accumulation::Full {
             write!(f, "_{}", self.accumulation)?;
         }
+        if let Some(weights) = self.weights {
+            write!(f, "_{weights}")?;
+        }
         if let Some(epilogue) = &self.epilogue {
             write!(f, "_{epilogue}")?;
         }

@@ -123,6 +123,31 @@ fn check_kind(kind: Kind, conv_kind: Option<ConvKind>, types: Types) -> Result<(
     Ok(())
 }
 
+/// Whether a kernel of this kind and these types can have quantised weights.
+pub fn check_weights(kind: Kind, arch: Arch, types: Types) -> Result<(), Refusal> {
+    require!(
+        kind == Kind::Gemm,
+        "weights' operation",
+        "weights",
+        "only gemm has packed weights, not {kind}; leave `weights` out"
+    );
+    require!(
+        arch == Arch::Sm90a,
+        "weights' architecture",
+        "weights",
+        "packed weights need sm_90a, not {arch}; use that, or dense weights"
+    );
+    require!(
+        matches!(types.a, DataType::F16 | DataType::Bf16) && types.accum == DataType::F32,
+        "weights' types",
+        "types",
+        "packed weights are multiplied as f16 or bf16 and summed in f32, not as {} in {}; use those",
+        types.a,
+        types.accum
+    );
+    Ok(())
+}
+
 /// Whether a wgmma kernel sums each k-tile apart, and then adds that to its accumulators.
 #[inline]
 pub fn promotes(instance: &Instance) -> bool {

@@ -8,8 +8,6 @@
 //!   `16 q + 15` of row `16 w + g` in its low half, and of the row 8 below in its high half. A nibble holds
 //!   the two positions that are kept among four columns.
 
-use crate::Instance;
-
 /// The rows of a patch, and its columns.
 pub const PATCH_SIDE: u32 = 64;
 /// The kept values of one row of a patch.
@@ -23,40 +21,3 @@ pub const PATCH_BYTES: u32 = VALUE_BYTES + 4 * PATCH_THREADS;
 /// The metadata that keeps the first two of every four columns. Words are stored exclusive-ored with it,
 /// so that the zeros which TMA fills in are a valid patch.
 pub const FIRST_TWO: u32 = 0x4444_4444;
-/// TMA moves patches as lines of this many bytes, which is too wide for it to swizzle.
-pub const LINE_BYTES: u32 = 256;
-/// The lines in a patch.
-pub const PATCH_LINES: u32 = PATCH_BYTES / LINE_BYTES;
-
-/// How one stage of A lies in shared memory: a box of adjacent patches for each 64 rows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct PatchBoxes {
-    /// Boxes in a stage.
-    pub boxes: u32,
-    /// Patches in a box.
-    pub patches: u32,
-    /// The blocks of a cluster that need this same tile. Each loads a share of the lines for all.
-    pub sharers: u32,
-}
-
-impl PatchBoxes {
-    /// The boxes of `instance`.
-    pub fn of(Instance { tile, cluster, .. }: &Instance) -> Self {
-        Self { boxes: tile.m / PATCH_SIDE, patches: tile.k / PATCH_SIDE, sharers: cluster.n }
-    }
-
-    /// Lines in a box.
-    pub fn lines(self) -> u32 {
-        self.patches * PATCH_LINES
-    }
-
-    /// The lines of a box that one block loads.
-    pub fn lines_per_load(self) -> u32 {
-        self.lines() / self.sharers
-    }
-
-    /// The size of a box.
-    pub fn box_bytes(self) -> u32 {
-        self.patches * PATCH_BYTES
-    }
-}

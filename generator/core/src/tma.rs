@@ -90,7 +90,7 @@ impl Staging {
         // A subtile passes through registers, beside accumulators that may leave few of them.
         let accumulators = tile.m * tile.n / (32 * warps.m);
         let few_registers = accumulators > 128 || warps.m > 8 || element_bytes == 4;
-        // A compressed A makes a k-tile short, so the room is better spent on another stage.
+        // A packed A makes a k-tile short, so the room is better spent on another stage.
         let few_stages = !Format::of(instance)[0].is_dense() && accumulators == 128;
         let widest = if few_registers || few_stages { 32 } else { 64 };
         let subtile_columns = tile.n.next_power_of_two().clamp(16, widest);

@@ -6,7 +6,7 @@ mod grouped;
 mod spgemm;
 
 use falchion_core::rules::Refusal;
-use falchion_core::{Instance, Kind};
+use falchion_core::{Family, Instance, Kind, require};
 
 use crate::description::{CpAsyncKernel, TmaKernel};
 
@@ -28,7 +28,17 @@ pub trait Describe {
 
 struct Gemm;
 
-impl Describe for Gemm {}
+impl Describe for Gemm {
+    fn check(&self, &Instance { family, weights, .. }: &Instance) -> Result<(), Refusal> {
+        require!(
+            weights.is_none() || family == Family::Wgmma,
+            "weights' family",
+            "family",
+            "packed weights are multiplied with wgmma, not {family}; leave `family` and `warps` out"
+        );
+        Ok(())
+    }
+}
 
 pub fn of(instance: &Instance) -> &'static dyn Describe {
     match instance.kind {

@@ -3,6 +3,7 @@
 pub mod epilogue;
 mod structs;
 mod warp_tile;
+pub mod weights;
 
 use falchion_core::params::{StructLayout, WIDTH_STEP};
 use falchion_core::{Arch, DataType, Extent, Instance};
@@ -72,7 +73,7 @@ pub fn scheduler(instance: &Instance, scheduler: Scheduler) -> Vec<Part> {
 }
 
 /// The constants of a 2:4-sparse matrix's patches.
-pub fn patch() -> Part {
+pub fn sparse() -> Part {
     use falchion_core::sparse::{FIRST_TWO, PATCH_BYTES, ROW_BYTES, VALUE_BYTES};
     let values = json!({
         "patch_bytes": PATCH_BYTES,
@@ -80,5 +81,5 @@ pub fn patch() -> Part {
         "row_bytes": ROW_BYTES,
         "first_two": format!("{FIRST_TWO:#x}"),
     });
-    Part::new("loader/patch.cuh.tera", values)
+    Part::new("loader/sparse.cuh.tera", values)
 }

@@ -2,7 +2,7 @@
 
 use falchion_core::{
     Accumulation, Arch, Axis, ConvKind, CustomEpilogue, DataType, Extent, Family, Kind, Layout, Layouts, Schedule,
-    Types, VectorInput,
+    Types, VectorInput, Weights,
 };
 use itertools::iproduct;
 
@@ -17,6 +17,7 @@ pub(super) const KEYS: &[&str] = &[
     "arch",
     "family",
     "types",
+    "weights",
     "layouts",
     "tile",
     "warps",
@@ -36,6 +37,7 @@ pub(super) struct Entry {
     archs: Vec<Arch>,
     families: Vec<Option<Family>>,
     types: Vec<Types>,
+    weights: Vec<Option<Weights>>,
     layouts: Vec<Layouts>,
     tiles: Vec<Extent>,
     warps: Vec<Option<Extent>>,
@@ -59,6 +61,7 @@ impl Entry {
             archs: map.required("arch", "sm_90a", |node| each(node, |node| word(node, "architecture", Arch::ALL))),
             families: optional(&mut map, "family", "auto", |node| Ok(vec![word(node, "family", Family::ALL)?])),
             types: map.required("types", "{a: bf16}", |node| sweeps(node, types)),
+            weights: optional(&mut map, "weights", "none", |node| Ok(vec![word(node, "packing", Weights::ALL)?])),
             layouts: map.required("layouts", "{a: row, b: column}", |node| sweeps(node, layouts)),
             tiles: map.required("tile", "128x128x64", |node| sweeps(node, |node| read::extents(node, Depth::Required))),
             warps: optional(&mut map, "warps", "auto", |node| read::extents(node, Depth::DefaultsToOne)),
@@ -93,6 +96,7 @@ impl Entry {
             self.archs.len(),
             self.families.len(),
             self.types.len(),
+            self.weights.len(),
             self.layouts.len(),
             self.tiles.len(),
             self.warps.len(),
@@ -109,11 +113,11 @@ impl Entry {
         let problems =
             iproduct!(&self.kinds, &self.conv_kinds, &self.archs, &self.families, &self.types, &self.layouts);
         let shapes = iproduct!(&self.tiles, &self.warps, &self.clusters, &self.stages);
-        let options = iproduct!(&self.schedules, &self.accumulations, &self.epilogues);
+        let options = iproduct!(&self.weights, &self.schedules, &self.accumulations, &self.epilogues);
         iproduct!(problems, shapes, options).map(|(problem, shape, option)| {
             let (&kind, &conv_kind, &arch, &family, &types, &layouts) = problem;
             let (&tile, &warps, &cluster, &stages) = shape;
-            let (&schedule, &accumulation, epilogue) = option;
+            let (&weights, &schedule, &accumulation, epilogue) = option;
             let epilogue = epilogue.clone();
             Draft {
                 kind,
@@ -121,6 +125,7 @@ impl Entry {
                 arch,
                 family,
                 types,
+                weights,
                 layouts,
                 tile,
                 warps,

@@ -17,13 +17,14 @@ fn entry(instance: &Instance) -> String {
     let Layouts { a: a_layout, b: b_layout, d: d_layout } = instance.layouts;
     let epilogue = instance.epilogue.as_ref().map(epilogue).unwrap_or_default();
     let conv_kind = instance.conv_kind.map(|pass| format!("\n    conv_kind: {pass}")).unwrap_or_default();
+    let weights = instance.weights.map(|weights| format!("\n    weights: {weights}")).unwrap_or_default();
     format!(
         "
   # {instance}
   - operation: {kind}{conv_kind}
     arch: {arch}
     family: {family}
-    types: {{a: {a}, b: {b}, d: {d}, accum: {accum}}}
+    types: {{a: {a}, b: {b}, d: {d}, accum: {accum}}}{weights}
     layouts: {{a: {a_layout}, b: {b_layout}, d: {d_layout}}}
     tile: {tile}
     warps: {warps}
@@ -55,6 +56,7 @@ pub(super) fn combination(draft: &Draft) -> String {
         draft.conv_kind.map(|pass| pass.to_string()),
         draft.family.map(|family| family.to_string()),
         Some(format!("{}:{} x {}:{} -> {}:{}", types.a, layouts.a, types.b, layouts.b, types.d, layouts.d)),
+        draft.weights.map(|weights| format!("weights {weights}")),
         Some(format!("accum {} tile {}", types.accum, draft.tile)),
         draft.warps.map(|warps| format!("warps {warps}")),
         Some(format!("cluster {}", draft.cluster)),

@@ -23,7 +23,8 @@ pub struct Epilogue {
 impl Epilogue {
     fn of(kernel: &Kernel) -> Option<Self> {
         let instance = kernel.instance();
-        let (custom, types) = (instance.epilogue.as_ref().filter(|_| instance.kind == Kind::Gemm)?, instance.types);
+        let is_dense_gemm = instance.kind == Kind::Gemm && instance.weights.is_none();
+        let (custom, types) = (instance.epilogue.as_ref().filter(|_| is_dense_gemm)?, instance.types);
         let along = |axis| custom.vectors.iter().filter(|it| it.axis == axis).map(|it| it.name.to_string()).collect();
         Some(Self {
             name: custom.name.to_string(),

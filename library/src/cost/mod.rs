@@ -24,6 +24,9 @@ pub use work::{Load, Loader, Sink, Work, pitch_alignment};
 const FITTED_MULTIPROCESSORS: f64 = 132.0;
 const FITTED_CLOCK_MHZ: f64 = 1980.0;
 
+/// A multiprocessor's clocks for turning one code into a value: about four instructions, on 128 lanes.
+const UNPACKING_CLOCKS: f64 = 4.0 / 128.0;
+
 /// Nearly a maximum, with enough slope left to break ties by the smaller limit.
 const SHARP_NORM: f64 = 12.0;
 
@@ -218,7 +221,9 @@ impl<'a> Model<'a> {
             _ if self.instance.warps.m > 8 => c.third_consumer_slowdown,
             _ => 1.0,
         };
-        let clocks = norm(c.sm_norm, [self.crowd * clocks * slowdown, c.wgmma_latency_clocks]);
+        let unpacking =
+            when(self.instance.weights.is_some(), self.multiplied_rows.min(m) * instruction_k * UNPACKING_CLOCKS);
+        let clocks = norm(c.sm_norm, [self.crowd * clocks * slowdown, self.crowd * unpacking, c.wgmma_latency_clocks]);
         k / instruction_k * clocks / (c.wgmma_clocks_per_us * self.speed)
     }
 
@@ -309,7 +314,9 @@ impl<'a> Model<'a> {
         let columns = self.work.loads[0].readers * self.tile[1] * self.cluster[1];
         let work = self.work.batch_count * self.multiplied_rows * columns * self.work.size[2] * self.element_bytes;
         let traffic = 1.0 + c.smem_power * self.rereads([1.0; 3]) + c.l2_power * self.rereads(self.cluster);
-        when(self.is_wgmma, self.density * work * traffic / (c.peak_flops_per_us * self.throughput))
+        // Quantised weights are multiplied whole.
+        let density = if self.instance.weights.is_some() { 1.0 } else { self.density };
+        when(self.is_wgmma, density * work * traffic / (c.peak_flops_per_us * self.throughput))
     }
 
     /// The L2 merges requests for the same line, if neighbours make them at about the same time.

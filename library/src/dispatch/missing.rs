@@ -39,7 +39,7 @@ impl Obstacle {
     /// How far a kernel with the right arithmetic got. The furthest has the most telling reason.
     fn progress(&self) -> Option<u32> {
         match self {
-            Self::Plan(Refusal::Kind(..) | Refusal::Types(..) | Refusal::Epilogue(_)) => None,
+            Self::Plan(Refusal::Kind(..) | Refusal::Types(..) | Refusal::Weights(_) | Refusal::Epilogue(_)) => None,
             Self::Plan(Refusal::Architecture { .. }) => Some(0),
             Self::Plan(Refusal::SharedMemory { .. }) => Some(1),
             Self::Plan(Refusal::Layout { .. }) => Some(2),
@@ -64,6 +64,14 @@ fn spec_entry(problem: &Problem, arch: Arch) -> Result<String, String> {
     let (kind, is_narrow) = (problem.kind(), problem.types.a.bytes() == 1);
     let pass = problem.conv_kind();
     rules::check_types(kind, pass, arch, problem.types, problem.accumulation).map_err(|refusal| refusal.message)?;
+    if let Some(weights) = problem.weights() {
+        rules::check_weights(kind, arch, problem.types).map_err(|refusal| refusal.message)?;
+        let (Types { a, d, .. }, d_layout) = (problem.types, problem.d.shape.layout.transposed());
+        return Ok(format!(
+            "{{operation: {kind}, arch: {arch}, types: {{a: {a}, d: {d}}}, weights: {weights}, \
+             layouts: {{a: row, b: column, d: {d_layout}}}, tile: 128x64x128}}"
+        ));
+    }
     let needs_wgmma =
         matches!(kind, Kind::GroupedGemm | Kind::SparseGemm) || problem.types.a.is_fp8() || pass.is_some() && is_narrow;
     if needs_wgmma && arch != Arch::Sm90a {

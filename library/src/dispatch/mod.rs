@@ -4,6 +4,7 @@ mod missing;
 mod planning;
 mod search;
 
+use falchion_core::{Format, SideData};
 use missing::Obstacle;
 use planning::Planning;
 use search::Index;
@@ -12,7 +13,7 @@ use crate::cost::fitted::Constants;
 use crate::manifest::Binary;
 use crate::plan::Plan;
 use crate::problem::{Problem, swapped_types};
-use crate::{Choice, Device, Error, Instance, Kernel, Kind, Operation, Result, Tuning, cost, kind};
+use crate::{Choice, Device, Error, Instance, Kernel, Operation, Result, Tuning, cost, kind};
 
 /// The time of `plan` if the cost model's constants were `constants`.
 pub fn predict_us_with(plan: &Plan, device: &Device, constants: &Constants) -> f64 {
@@ -138,11 +139,16 @@ impl Dispatcher {
         self.rank(&problem, choice)
     }
 
-    /// The helper that kernels of `kind` come with, and one of those kernels.
-    pub(crate) fn helper(&self, kind: Kind) -> Result<(&'static Kernel, &'static Binary)> {
-        let mut of_kind = self.kernels.iter().filter(|kernel| kernel.instance().kind == kind);
-        of_kind.find_map(|&kernel| Some((kernel, kernel.helper?))).ok_or_else(|| {
-            Error::Unsupported(format!("this build has no {kind} kernel; enable falchion's cargo feature `{kind}`"))
+    /// The helper that packs an operand with this side data, and a kernel that comes with it.
+    pub(crate) fn helper(&self, side_data: SideData) -> Result<(&'static Kernel, &'static Binary)> {
+        let mut readers =
+            self.kernels.iter().filter(|kernel| Format::of(kernel.instance())[0].side_data == Some(side_data));
+        readers.find_map(|&kernel| Some((kernel, kernel.helper?))).ok_or_else(|| {
+            let (name, feature) = match side_data {
+                SideData::Metadata => ("spgemm", "spgemm"),
+                SideData::Scales(weights) => (weights.name(), "quantised"),
+            };
+            Error::Unsupported(format!("this build has no {name} kernel; enable falchion's cargo feature `{feature}`"))
         })
     }
 
@@ -185,5 +191,5 @@ impl Dispatcher {
 fn redefines_epilogue(later: &Instance, earlier: &Instance) -> bool {
     let Some((new, old)) = later.epilogue.as_ref().zip(earlier.epilogue.as_ref()) else { return false };
     let has_types = [later.types, swapped_types(later.types)].contains(&earlier.types);
-    new.name == old.name && new != old && later.kind == earlier.kind && has_types
+    new.name == old.name && new != old && (later.kind, later.weights) == (earlier.kind, earlier.weights) && has_types
 }

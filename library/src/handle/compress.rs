@@ -1,6 +1,6 @@
 //! Compresses a matrix that is 2:4-sparse.
 
-use falchion_core::Kind;
+use falchion_core::SideData;
 use falchion_core::params::{Compress, Divisor};
 use falchion_core::sparse::{PATCH_BYTES, PATCH_THREADS};
 
@@ -8,7 +8,8 @@ use super::State;
 use crate::driver::{self, Prepared, lock};
 use crate::error::ensure;
 use crate::memory::{Memory, Uses};
-use crate::op::spgemm::{PATCH_SIDE, check_room, check_type};
+use crate::op::input::check_room;
+use crate::op::spgemm::{PATCH, check_type};
 use crate::plan::{Arguments, Launch, Needs, Scratch};
 use crate::{BufferMut, Error, Handle, Matrix, OnStream, Result, Shape, SparseMatrix};
 
@@ -65,13 +66,13 @@ impl OnStream<'_> {
         check_type(dense.dtype, "dense")?;
         dense.check("dense")?;
         ensure!(batch_count == 1, "dense", "it is a batch of {batch_count}; compress one matrix at a time");
-        check_room(target, dense.shape, "target")?;
+        check_room(target, PATCH, [rows, columns], "target")?;
         let mut uses = Uses::new(stream);
         let (source, target) = (uses.admit(&dense.memory, "dense")?, uses.admit(target, "target")?);
         if dense.shape.is_empty() {
             return Ok(());
         }
-        let (kernel, binary) = self.handle.dispatcher().helper(Kind::SparseGemm)?;
+        let (kernel, binary) = self.handle.dispatcher().helper(SideData::Metadata)?;
         self.bind()?;
         ensure!(!driver::is_capturing(stream)?, "self", "its stream is being captured; compress before that");
 
@@ -87,7 +88,7 @@ impl OnStream<'_> {
                 dense: dense.operand().params(source),
                 rows: rows as u32,
                 columns: columns as u32,
-                patches_across: Divisor::new(columns.div_ceil(PATCH_SIDE) as u32),
+                patches_across: Divisor::new(PATCH.grid(rows, columns)[1] as u32),
                 patches,
                 fault,
             }),

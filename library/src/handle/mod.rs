@@ -1,6 +1,7 @@
 //! Runs operations on streams.
 
 mod compress;
+mod pack;
 mod remembered;
 
 use std::fmt;

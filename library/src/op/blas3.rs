@@ -94,7 +94,7 @@ impl<'a> Blas3<'a> {
 
     /// The caller's A and B.
     fn inputs(&self) -> [Matrix<'a>; 2] {
-        let (first, second) = (self.gemm.a.matrix(), self.gemm.b.clone());
+        let (first, second) = (self.gemm.a.matrix(), self.gemm.b.matrix());
         match self.mode.side {
             None => [first, second.transposed()],
             Some(Side::Left) => [first, second],

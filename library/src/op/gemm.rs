@@ -4,7 +4,7 @@ use falchion_core::params;
 
 use super::epilogue::Epilogue;
 use super::input::Input;
-use super::{Activation, Operation, SparseMatrix, sealed};
+use super::{Activation, Operation, PackedMatrix, SparseMatrix, sealed};
 use crate::error::ensure;
 use crate::memory::Uses;
 use crate::problem::Form;
@@ -39,9 +39,8 @@ pub(super) enum Source<'a> {
 #[derive(Debug)]
 #[must_use = "a `Gemm` does nothing until a `Handle` runs it"]
 pub struct Gemm<'a> {
-    /// Says whether `a` is the inside of a [`SparseMatrix`].
     pub(super) a: Input<'a>,
-    pub(super) b: Matrix<'a>,
+    pub(super) b: Input<'a>,
     pub(super) c: Source<'a>,
     pub(super) d: MatrixMut<'a>,
     pub(super) epilogue: Epilogue<'a>,
@@ -52,17 +51,24 @@ pub struct Gemm<'a> {
 impl<'a> Gemm<'a> {
     /// D = A·B.
     pub fn new(a: Matrix<'a>, b: Matrix<'a>, d: MatrixMut<'a>) -> Self {
-        Self::of(a.into(), b, d)
+        Self::of(a.into(), b.into(), d)
     }
 
-    fn of(a: Input<'a>, b: Matrix<'a>, d: MatrixMut<'a>) -> Self {
+    fn of(a: Input<'a>, b: Input<'a>, d: MatrixMut<'a>) -> Self {
         let (epilogue, choice) = Default::default();
         Self { a, b, c: Source::Nothing, d, epilogue, precision: Precision::Full, choice }
     }
 
     /// D = A·B on the sparse tensor cores. A serves the whole batch.
     pub fn sparse(a: SparseMatrix<'a>, b: Matrix<'a>, d: MatrixMut<'a>) -> Self {
-        Self::of(a.0, b, d)
+        Self::of(a.0, b.into(), d)
+    }
+
+    /// D = A·Wᵀ, where W is n x k and quantised. Each weight is rounded to A's type, f16 or bf16, and serves the
+    /// whole batch.
+    pub fn packed(a: Matrix<'a>, weights: PackedMatrix<'a>, d: MatrixMut<'a>) -> Self {
+        let b = weights.transposed_as(a.dtype);
+        Self::of(a.into(), b, d)
     }
 
     /// Multiplies the product.
@@ -155,7 +161,8 @@ impl<'a> Gemm<'a> {
         let (Shape { rows: m, columns: n, .. }, k) = (d.shape, self.a.shape.columns);
         let a = self.a.operand("a")?;
         check_size(self.a.shape, "a", (m, k), d.shape)?;
-        check_input(&self.b, "b", (k, n), d.shape)?;
+        let b = self.b.operand("b")?;
+        check_size(self.b.shape, "b", (k, n), d.shape)?;
         self.d.check("d")?;
         if let Source::Separate(c) = &self.c {
             check_input(c, "c", (m, n), d.shape)?;
@@ -163,7 +170,7 @@ impl<'a> Gemm<'a> {
         }
         self.epilogue.check(&d)?;
 
-        let (types, accumulation) = self.precision.arithmetic(a.format.multiplied, self.b.dtype, d.dtype);
+        let (types, accumulation) = self.precision.arithmetic(a.format.multiplied, b.format.multiplied, d.dtype);
         let problem = Problem {
             form: Form::Gemm,
             m: extent(m),
@@ -173,7 +180,7 @@ impl<'a> Gemm<'a> {
             types,
             accumulation,
             a,
-            b: self.b.operand(),
+            b,
             c: self.source(self.epilogue.custom.is_some()).map(Matrix::operand),
             is_c_optional: self.epilogue.custom.is_some() && self.epilogue.beta == 0.0,
             d: self.d.0.operand(),

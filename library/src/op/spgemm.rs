@@ -1,18 +1,15 @@
 //! The compressed form of a matrix that is 2:4-sparse.
 
 use cudarc::driver::CudaStream;
-use falchion_core::sparse::{self, PATCH_BYTES};
-use falchion_core::{DataType, Format, Layout};
+use falchion_core::patch::Patch;
+use falchion_core::{DataType, Format, Layout, SideData};
 
 use super::input::Input;
 use crate::error::ensure;
 use crate::memory::Memory;
-use crate::problem::FULL_ALIGNMENT;
-use crate::shape::MAX_EXTENT;
-use crate::view::MAX_SPAN_BYTES;
 use crate::{Buffer, Result, Shape};
 
-pub const PATCH_SIDE: usize = sparse::PATCH_SIDE as usize;
+pub const PATCH: Patch = Patch::of(SideData::Metadata);
 
 /// A compressed matrix of f16 or bf16, with at most two non-zeros in every four columns of a row.
 /// [`Handle::compress`](crate::Handle::compress) writes one, and [`Gemm::sparse`](crate::Gemm::sparse)
@@ -41,7 +38,7 @@ pub struct SparseMatrix<'a>(pub(super) Input<'a>);
 impl<'a> SparseMatrix<'a> {
     /// The size of a compressed matrix: 9/16 of the dense one, with each side rounded up to 64.
     pub fn bytes(rows: usize, columns: usize) -> usize {
-        rows.div_ceil(PATCH_SIDE).saturating_mul(columns.div_ceil(PATCH_SIDE)).saturating_mul(PATCH_BYTES as usize)
+        PATCH.matrix_bytes(rows, columns)
     }
 
     /// Views the start of `buffer`, into which a matrix of this type and size was compressed.
@@ -76,32 +73,5 @@ impl<'a> SparseMatrix<'a> {
 
 pub fn check_type(dtype: DataType, argument: &'static str) -> Result<()> {
     ensure!(matches!(dtype, DataType::F16 | DataType::Bf16), argument, "it is {dtype}, but 2:4 takes f16 or bf16");
-    Ok(())
-}
-
-/// Checks that `memory` holds a compressed matrix of `shape`'s size. A safe launch rests on this.
-pub fn check_room(memory: &Memory<'_>, shape: Shape, argument: &'static str) -> Result<()> {
-    let (&Memory { address, bytes, .. }, Shape { rows, columns, .. }) = (memory, shape);
-    let need = SparseMatrix::bytes(rows, columns) as u64;
-    ensure!(
-        rows.max(columns) <= MAX_EXTENT,
-        argument,
-        "{rows} x {columns} has a side past {MAX_EXTENT}; check its sizes"
-    );
-    ensure!(
-        u128::from(need) < MAX_SPAN_BYTES && address.checked_add(need).is_some(),
-        argument,
-        "{rows} x {columns} compresses to {need} bytes, past the limit of {MAX_SPAN_BYTES}; check its sizes"
-    );
-    ensure!(
-        need <= bytes,
-        argument,
-        "{rows} x {columns} compresses to {need} bytes, but its buffer holds {bytes}; pass a longer buffer"
-    );
-    ensure!(
-        address.is_multiple_of(FULL_ALIGNMENT.into()) || need == 0,
-        argument,
-        "its address {address:#x} is not a multiple of {FULL_ALIGNMENT}, as a compressed matrix's must be"
-    );
     Ok(())
 }

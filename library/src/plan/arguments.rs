@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use falchion_core::DataType;
 use falchion_core::params::{Param, TensorMap};
-use falchion_core::sparse::{LINE_BYTES, PATCH_LINES, PATCH_SIDE, PatchBoxes};
+use falchion_core::patch::{LINE_BYTES, PatchBoxes};
 
 use crate::Result;
 use crate::problem::Operand;
@@ -52,10 +52,10 @@ impl MapRequest {
         }
     }
 
-    /// The map of a 2:4-sparse matrix. Each row of patches is one of its matrices, so both edges of A are its edges.
+    /// The map of a packed matrix. Each row of patches is one of its matrices, so both edges of A are its edges.
     pub fn patches(address: u64, Operand { shape, .. }: Operand, boxes: PatchBoxes) -> Self {
-        let [rows, columns] = [shape.rows, shape.columns].map(|side| (side as u64).div_ceil(PATCH_SIDE.into()));
-        let (line_bytes, lines) = (u64::from(LINE_BYTES), columns * u64::from(PATCH_LINES));
+        let [rows, columns] = boxes.patch.grid(shape.rows, shape.columns).map(|count| count as u64);
+        let (line_bytes, lines) = (u64::from(LINE_BYTES), columns * u64::from(boxes.patch.lines()));
         Self {
             address,
             dtype: DataType::U8,

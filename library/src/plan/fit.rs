@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use falchion_core::{Accumulation, Arch, ConvKind, Family, Instance, Kind, Layout, Layouts, Types};
+use falchion_core::{Accumulation, Arch, ConvKind, Family, Instance, Kind, Layout, Layouts, Types, Weights};
 
 use super::repack::Repacking;
 use crate::problem::{Operand, Problem, swapped_types};
@@ -13,6 +13,7 @@ use crate::{Device, Kernel};
 pub enum Refusal {
     Kind(Kind, Option<ConvKind>),
     Types(Types, Accumulation),
+    Weights(Option<Weights>),
     Epilogue(Option<String>),
     Architecture { built: Arch, present: u32 },
     SharedMemory { need: u32, limit: u32 },
@@ -28,6 +29,8 @@ impl fmt::Display for Refusal {
             Self::Types(Types { a, b, accum, d }, accumulation) => {
                 write!(f, "it multiplies {a} by {b} into {d}, with {accumulation} accumulation in {accum}")
             }
+            Self::Weights(Some(weights)) => write!(f, "it multiplies {weights} weights"),
+            Self::Weights(None) => f.write_str("it multiplies no packed weights"),
             Self::Epilogue(Some(name)) => write!(f, "it has the epilogue `{name}`"),
             Self::Epilogue(None) => f.write_str("it has the built-in epilogue"),
             Self::Architecture { built, present } => write!(f, "it was built for {built}, but the GPU is sm_{present}"),
@@ -54,6 +57,9 @@ pub fn check_arithmetic(instance: &Instance, problem: &Problem) -> Result<(), Re
     let either_way = [problem.types, swapped_types(problem.types)];
     if !either_way.contains(&instance.types) || instance.accumulation != problem.accumulation {
         return Err(Refusal::Types(instance.types, instance.accumulation));
+    }
+    if instance.weights != problem.weights() {
+        return Err(Refusal::Weights(instance.weights));
     }
     let name = instance.epilogue.as_ref().map(|epilogue| &*epilogue.name);
     if name != problem.custom.as_deref() {
@@ -121,8 +127,9 @@ impl Fit {
 
     pub fn new(kernel: &Kernel, problem: &Problem, swapped: bool) -> Result<Self, Refusal> {
         let Instance { types, layouts, accumulation, .. } = *kernel.instance();
-        if swapped && !problem.a.format.is_dense() {
-            return Err(Refusal::Limit("it writes d in the other layout, and sparse operands cannot swap"));
+        // Only a kernel's A may be sparse or packed.
+        if !(if swapped { &problem.a } else { &problem.b }).format.is_dense() {
+            return Err(Refusal::Limit("it writes d in the other layout, and sparse or packed operands cannot swap"));
         }
         let mut problem = if swapped { problem.swapped() } else { problem.clone() };
         if problem.types != types {

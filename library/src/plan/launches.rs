@@ -1,9 +1,9 @@
 //! Joins a plan with one call's addresses, into the launches that carry it out.
 
 use falchion_core::params::{self, CpAsyncGemm, Partials, Repack, SplitKReduction, TmaGemm};
-use falchion_core::sparse::PatchBoxes;
+use falchion_core::patch::PatchBoxes;
 use falchion_core::tma::{OperandBoxes, Staging};
-use falchion_core::{Arch, Family, Layout, SideData};
+use falchion_core::{Arch, Family, Layout};
 
 use super::{Arguments, MapRequest, Plan, WORKSPACE_ALIGNMENT};
 use crate::manifest::Binary;
@@ -154,11 +154,9 @@ impl Plan {
             let left_over = if boxes.k_major { operand.shape.lines().1 as u32 % boxes.lines_per_load() } else { 0 };
             [Some(request(boxes.lines_per_load())), (left_over > 0).then(|| request(left_over))]
         };
-        let [a, a_edge] = match problem.a.format.side_data {
+        let [a, a_edge] = match PatchBoxes::of(instance) {
             None => input(bindings.a, problem.a, problem.types.a, OperandBoxes::a(instance)),
-            Some(SideData::Metadata) => {
-                [Some(MapRequest::patches(bindings.a, problem.a, PatchBoxes::of(instance))), None]
-            }
+            Some(boxes) => [Some(MapRequest::patches(bindings.a, problem.a, boxes)), None],
         };
         let [b, b_edge] = input(bindings.b, problem.b, problem.types.b, OperandBoxes::b(instance));
         let Staging { line_elements, lines, .. } = Staging::of(instance);

@@ -7,7 +7,7 @@ pub mod pieces;
 use std::{fmt, slice};
 
 use falchion_core::params::{self, EPILOGUE_SCALARS, EPILOGUE_VECTORS};
-use falchion_core::{Accumulation, ConvKind, Format, Kind, Types};
+use falchion_core::{Accumulation, ConvKind, Format, Kind, SideData, Types, Weights};
 
 use crate::Shape;
 use crate::shape::MAX_EXTENT;
@@ -45,9 +45,9 @@ impl Operand {
         Self { shape, format, base_alignment: alignment_of(address) }
     }
 
-    /// The size of a stored value.
+    /// The size of an element as it is multiplied.
     pub fn element_bytes(self) -> u32 {
-        self.format.stored_bits / 8
+        self.format.multiplied.bytes()
     }
 
     pub fn transposed(self) -> Self {
@@ -141,12 +141,17 @@ pub struct Problem {
 impl Problem {
     pub fn kind(&self) -> Kind {
         match &self.form {
-            Form::Gemm if self.a.format.is_dense() => Kind::Gemm,
-            Form::Gemm => Kind::SparseGemm,
+            Form::Gemm if self.a.format.side_data == Some(SideData::Metadata) => Kind::SparseGemm,
+            Form::Gemm => Kind::Gemm,
             Form::Blas3(mode) => mode.kind,
             Form::Grouped(_) => Kind::GroupedGemm,
             Form::Conv(geometry) => geometry.kind(),
         }
+    }
+
+    /// The packing of whichever operand is quantised.
+    pub fn weights(&self) -> Option<Weights> {
+        self.a.format.weights().or(self.b.format.weights())
     }
 
     pub fn conv_kind(&self) -> Option<ConvKind> {
@@ -188,6 +193,7 @@ impl fmt::Display for Problem {
             write!(f, "{} with ", self.kind())?;
         }
         write!(f, "A {a}:{a_layout}, B {b}:{b_layout} and D {d}:{d_layout}, summed in {accum}")?;
+        self.weights().iter().try_for_each(|weights| write!(f, ", with {weights} weights"))?;
         if self.accumulation == Accumulation::Fast {
             f.write_str(" with fast accumulation")?;
         }

@@ -46,7 +46,7 @@ impl Key {
         let Problem { m, n, k, batch_count, types, accumulation, a, b, c, d, effort, .. } = *problem;
         Self {
             kind: problem.kind(),
-            form: problem.form.tuning_word(),
+            form: problem.weights().map(|weights| weights.to_string()).or_else(|| problem.form.tuning_word()),
             m: [m, m],
             n,
             k,

@@ -134,6 +134,11 @@ pub trait OperationProfiler: Sync + fmt::Debug {
         suite_arguments(self).map(|argument| argument.name).collect()
     }
 
+    /// A column of suites whose flag selects rows, with the cells that a file which has it may leave out.
+    fn suite_selector(&self) -> Option<(&'static Argument, &'static [[&'static str; 2]])> {
+        None
+    }
+
     /// A suite's row, whose keys are not empty.
     fn suite_row(&self, cell: Cell) -> Result<Work> {
         let mut problem = Problem::default();

@@ -102,7 +102,12 @@ fn sample(job: &Job) -> Result<String> {
     let catalog = job.backend.catalog();
     let dispatcher = catalog.dispatcher(&devices::limits(job, &devices::chosen(job)?[0])?);
     let (mut table, mut seen) = (String::from("kernel,m,n,k,A,B,D\n"), Vec::new());
-    for instance in catalog.built.iter().map(|kernel| kernel.instance()).filter(|it| it.kind == falchion::Kind::Gemm) {
+    for instance in catalog
+        .built
+        .iter()
+        .map(|kernel| kernel.instance())
+        .filter(|it| it.kind == falchion::Kind::Gemm && it.weights.is_none())
+    {
         let types = (instance.types.a, instance.types.accum);
         for sizes @ [m, n, k] in SAMPLE_SIZES {
             let mut case = Case::of_instance(instance, sizes);

@@ -112,9 +112,16 @@ fn follow(job: &Job, file: &Path, dispatcher: &mut Dispatcher) -> Result<()> {
 /// The shard's rows of the suite file, and the options. A flag may stand for a column that the file lacks.
 pub fn read(job: &Job, purpose: &str, accepted: &[&str]) -> Result<(Suite, Sweep)> {
     let (line, flags) = (job.line, &job.line.flags);
-    let file = SuiteFile::open(flags.job.suite.as_ref().expect("this job is for --suite"), line.operation())?;
+    let mut file = SuiteFile::open(flags.job.suite.as_ref().expect("this job is for --suite"), line.operation())?;
     let (mut absent, mut added) = (file.absent(), Vec::<Added>::new());
     let mut accepted = [accepted, &["suite mode operation function shard"]].concat();
+    let selectors: Vec<_> = file.kinds().iter().filter_map(|kind| kind.suite_selector()).collect();
+    for (argument, _) in selectors.into_iter().filter(|(argument, _)| !absent.contains(&argument.name)) {
+        accepted.push(argument.name);
+        if let Some(values) = line.values(argument)? {
+            file.select(argument.name, &values.iter().map(|value| value.to_string()).collect::<Vec<_>>())?;
+        }
+    }
     for argument in file.kinds().iter().flat_map(|kind| kind.columns()) {
         let Some(place) = absent.iter().position(|&name| name == argument.name) else { continue };
         absent.remove(place);

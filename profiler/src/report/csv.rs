@@ -43,6 +43,15 @@ pub fn header(kind: OperationKind, tags: &[String]) -> String {
     line(tags.iter().map(|tag| as_text(tag)).chain(columns(kind).into_iter().map(String::from)))
 }
 
+/// The same without those of falchion's own arguments that `other` lacks, as an earlier release wrote it.
+pub fn header_like(kind: OperationKind, tags: &[String], other: &str) -> String {
+    let is_later = |column: &str| {
+        kind.facts().own_arguments.iter().any(|it| it.name == column) && other.split(',').all(|name| name != column)
+    };
+    let columns = columns(kind).into_iter().filter(|column| !is_later(column));
+    line(tags.iter().map(|tag| as_text(tag)).chain(columns.map(String::from)))
+}
+
 /// The line of one record.
 pub fn row(kind: OperationKind, tags: &[String], record: &Record) -> String {
     let figure = |value: Option<f64>| value.map(general).unwrap_or_default();

@@ -131,6 +131,10 @@ impl<'a> Destination<'a> {
         let open = |(index, (path, format)): (usize, &(PathBuf, Format))| {
             let (kept, appends) = (self.start_of(index), self.flags.append && !self.flags.resume);
             let output = match format {
+                // Its rows are written again, with the columns that they lack.
+                Format::Csv(..) if appends && has_content(path) && format.check_header(path)? => {
+                    Output::create(path, format.clone(), &super::read(path)?.1.iter().collect::<Vec<_>>())
+                }
                 Format::Csv(..) if appends && has_content(path) => Output::append(path, format.clone()),
                 _ => Output::create(path, format.clone(), &kept),
             };

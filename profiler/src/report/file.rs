@@ -77,20 +77,22 @@ impl Format {
         }
     }
 
-    /// Refuses to add rows to a CSV file that has other columns.
-    pub fn check_header(&self, path: &Path) -> Result<()> {
+    /// Refuses to add rows to a CSV file that has other columns. True if it only lacks some that later releases added.
+    pub fn check_header(&self, path: &Path) -> Result<bool> {
+        let Self::Csv(kind, tags) = self else { return Ok(false) };
         let mut first = String::new();
         BufReader::new(File::open(path)?.take(1 << 20))
             .read_line(&mut first)
             .with_context(|| format!("cannot read {}", path.display()))?;
         // A spreadsheet may have added or dropped a byte-order mark, and the marks of text.
         let bare = |header: &str| header.replace(['\u{feff}', '\''], "");
+        let starts = |header: &str| bare(header).starts_with(bare(&first).trim_end());
         ensure!(
-            bare(&self.head()).starts_with(bare(&first).trim_end()),
+            starts(&self.head()) || starts(&csv::header_like(*kind, tags, &first)),
             "{} has other columns than this run; give the same --tags as before, or another --output",
             path.display()
         );
-        Ok(())
+        Ok(!starts(&self.head()))
     }
 }
 

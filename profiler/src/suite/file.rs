@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use falchion::Weights;
 
 use crate::cli::words;
 use crate::engine::data::Random;
@@ -113,8 +114,33 @@ impl<'p> SuiteFile<'p> {
         own_columns(&self.kinds).into_iter().filter(|name| self.header.iter().all(|typed| typed != name)).collect()
     }
 
+    /// Keeps the rows that have one of `values` under `column`. An empty cell stands for `none`.
+    pub fn select(&mut self, column: &str, values: &[String]) -> Result<()> {
+        let place = self.header.iter().position(|name| name == column).expect("the column is not absent");
+        let is_wanted =
+            |cell: &str| values.iter().any(|it| it.eq_ignore_ascii_case(if cell.is_empty() { "none" } else { cell }));
+        self.rows.retain(|(_, row)| is_wanted(unmarked(&row.cells[place])));
+        ensure!(
+            !self.rows.is_empty(),
+            "{}: no row has {} under `{column}`; give another --{column}",
+            self.path.display(),
+            values.join(" or ")
+        );
+        Ok(())
+    }
+
+    /// The columns that `added` and the file's own imply, after those.
+    fn with_implied(&self, added: &[Added]) -> Vec<Added> {
+        let lacks = |name: &str| self.absent().contains(&name) && added.iter().all(|(column, _)| *column != name);
+        let selectors = self.kinds.iter().filter_map(|kind| kind.suite_selector());
+        let implied = selectors.filter(|(argument, _)| !lacks(argument.name)).flat_map(|(_, cells)| cells);
+        let implied = implied.filter(|[name, _]| lacks(name)).map(|&[name, cell]| (name, vec![cell.into()]));
+        added.iter().cloned().chain(implied).collect()
+    }
+
     /// The problems, with some of the absent columns added.
     pub fn suite(self, added: &[Added]) -> Result<Suite> {
+        let added = &self.with_implied(added);
         let (file, own) = (self.path.display(), own_columns(&self.kinds));
         let mut absent = self.absent();
         absent.retain(|name| added.iter().all(|(column, _)| column != name));
@@ -130,6 +156,10 @@ impl<'p> SuiteFile<'p> {
             self.header.iter().enumerate().filter(|(_, typed)| !super::output::is_result(typed)).collect();
         // A misspelt optional column would silently change the problems.
         absent.retain(|&name| name != KIND);
+        // People weight their rows, so a column near `weights` is theirs unless the file names a packing.
+        let names_packing =
+            self.rows.iter().flat_map(|(_, row)| &row.cells).any(|cell| cell.parse::<Weights>().is_ok());
+        absent.retain(|&name| name != "weights" || names_packing);
         let is_known = |typed: &str| is_own(typed) || super::output::PLAN_COLUMNS.contains(&typed);
         for (_, typed) in kept.iter().filter(|(_, typed)| !is_known(typed)) {
             let is_stem = |name: &&str| name.split_once('_').is_some_and(|(stem, _)| stem.eq_ignore_ascii_case(typed));

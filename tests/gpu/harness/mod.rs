@@ -69,13 +69,18 @@ enum Reply {
     },
 }
 
-/// The built kernels of these kinds that `FALCHION_TEST_KERNELS` leaves in.
-pub fn selected(kinds: &[Kind]) -> impl Iterator<Item = &'static Kernel> {
+/// The built kernels that `FALCHION_TEST_KERNELS` leaves in.
+pub fn all_selected() -> impl Iterator<Item = &'static Kernel> {
     static SELECTED: LazyLock<Vec<&Kernel>> = LazyLock::new(|| {
         let parts = std::env::var("FALCHION_TEST_KERNELS").unwrap_or_default();
         falchion::kernels().iter().filter(|kernel| parts.split(',').any(|part| kernel.name().contains(part))).collect()
     });
-    SELECTED.iter().copied().filter(|kernel| kinds.contains(&kernel.instance().kind))
+    SELECTED.iter().copied()
+}
+
+/// Those of these kinds that take no quantised weights.
+pub fn selected(kinds: &[Kind]) -> impl Iterator<Item = &'static Kernel> {
+    all_selected().filter(|kernel| kinds.contains(&kernel.instance().kind) && kernel.instance().weights.is_none())
 }
 
 /// A name for the kernels that share a loader, a mainloop and its instruction, and so tend to fail together.

@@ -14,7 +14,7 @@ use falchion_profiler::engine::verify::{Ticket, Tolerance};
 use falchion_profiler::engine::{Bench, Session, Workload};
 
 use super::ledger::{Attempt, Ledger};
-use super::{Result, selected};
+use super::{Result, all_selected, selected};
 
 /// Operands and references are kept for the next kernel, until they take this much memory.
 const KEPT_BYTES: u64 = 1 << 30;
@@ -97,7 +97,7 @@ impl Rig {
     /// Says that this plan runs next; false if its kernel is to be left alone.
     pub fn announce(&self, case: &(impl Display + ?Sized), plan: &Plan) -> bool {
         let kernel = plan.kernel();
-        let is_left_out = falchion::kernels().contains(kernel) && selected(Kind::ALL).all(|other| other != kernel);
+        let is_left_out = falchion::kernels().contains(kernel) && all_selected().all(|other| other != kernel);
         let runs = !is_left_out && !self.shunned.iter().any(|name| name == kernel.name());
         if runs {
             self.ledger().begin(Attempt { kernel: Some(kernel.name()), description: format!("{case}\n    {plan}") });

@@ -22,8 +22,13 @@ pub fn each_kernel(group: &str, kinds: &[Kind], check: Check) -> Vec<Test> {
 /// Tests for `compute-sanitizer`, in which each operand ends where its allocation does. `sanitizer::every` has
 /// each kernel, and `sanitizer::family` one of each design, for the slower tools.
 pub fn each_kernel_exactly(kinds: &[Kind], check: Check) -> Vec<Test> {
+    sanitized(&selected(kinds).collect::<Vec<_>>(), check)
+}
+
+/// The same for these kernels.
+pub fn sanitized(kernels: &[&'static Kernel], check: Check) -> Vec<Test> {
     let mut designs = BTreeMap::new();
-    for kernel in selected(kinds) {
+    for &kernel in kernels {
         let Instance { kind, conv_kind, family, types, cluster, schedule, .. } = kernel.instance();
         let shape = (types.a.bytes(), schedule, cluster.m * cluster.n > 1, cluster.k > 1);
         designs.entry((kind, conv_kind, family, shape)).or_insert(kernel);
@@ -33,7 +38,7 @@ pub fn each_kernel_exactly(kinds: &[Kind], check: Check) -> Vec<Test> {
         rig.session.gpu().set_placement(Placement::Exact);
         check(rig, kernel).map(|()| rig.forget_operands())
     };
-    let every = selected(kinds).map(|kernel| Test::of_kernel("sanitizer::every", kernel, exactly));
+    let every = kernels.iter().map(|&kernel| Test::of_kernel("sanitizer::every", kernel, exactly));
     every.chain(designs.into_values().map(|kernel| Test::of_kernel("sanitizer::family", kernel, exactly))).collect()
 }
 
@@ -97,7 +102,8 @@ pub fn size(rng: &mut Rng, limit: u64) -> u64 {
     }
 }
 
-fn random_plan(rng: &mut Rng, pinned: Choice) -> Choice {
+/// A split, an order of tiles and a way to launch.
+pub fn random_plan(rng: &mut Rng, pinned: Choice) -> Choice {
     let slices = rng.u32(2..10);
     pinned
         .split(pick(rng, [Split::None, Split::Serial(slices), Split::Parallel(slices), Split::Stream]))

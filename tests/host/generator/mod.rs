@@ -10,6 +10,7 @@ mod grouped;
 mod hopper;
 mod mistakes;
 mod own_spec;
+mod packing;
 mod sparse;
 mod spec;
 

@@ -14,7 +14,7 @@ fn each_rule_refuses_by_name_and_its_way_out_is_accepted() {
         ("sparse types", "types: {a: s8}", "types: {a: f16}"),
         ("sparse family", "arch: sm_80", "arch: sm_90a"),
         ("sparse family", "warps: 2x2", "warps: auto"),
-        ("sparse layouts", "layouts: {a: column, b: row}", "layouts: {a: row, b: row}"),
+        ("packed layouts", "layouts: {a: column, b: row}", "layouts: {a: row, b: row}"),
         ("tile depth", "tile: 64x32x96", "tile: 64x32x128"),
         ("tile depth", "tile: 64x8x960", "tile: 64x8x896"),
         ("multicast share", "cluster: 1x4", "cluster: 1x2"),

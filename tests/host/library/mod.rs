@@ -11,6 +11,7 @@ mod planning;
 mod schedule;
 mod sparse;
 mod tuning;
+mod weights;
 
 use falchion::{DataType, Device, Dispatcher, Error, Gemm, Kernel, Layout, Matrix, MatrixMut, Precision, Shape};
 use proptest::test_runner::{Config, RngSeed};

@@ -24,6 +24,7 @@ mod suites;
 mod survival;
 mod tuning;
 mod ways_out;
+mod weights;
 
 use std::collections::BTreeMap;
 use std::fs;

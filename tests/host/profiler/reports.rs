@@ -15,7 +15,7 @@ pub const HEADER: &str = "Problem,Provider,OperationKind,Operation,Disposition,S
     enable_sm90_mixed_dtype_shuffle_test,swizzle_size,op_class,accum,cta_m,cta_n,cta_k,cluster_m,cluster_n,cluster_k,\
     cluster_m_fallback,cluster_n_fallback,cluster_k_fallback,stages,warps_m,warps_n,warps_k,inst_m,inst_n,inst_k,min_cc,max_cc,\
     Bytes,Flops,Flops/Byte,Runtime,GB/s,GFLOPs";
-const OWN_COLUMNS: &str = "epilogue,accumulation,Spread,Error,Speedup,MovedBytes,MathFlops,HostVerdict,DeviceVerdict,CublasVerdict,Device,Note";
+const OWN_COLUMNS: &str = "epilogue,accumulation,weights,Spread,Error,Speedup,MovedBytes,MathFlops,HostVerdict,DeviceVerdict,CublasVerdict,Device,Note";
 
 #[test]
 fn the_header_is_cutlass_profilers_then_ours() {

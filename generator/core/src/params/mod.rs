@@ -97,6 +97,7 @@ mod gemm;
 mod grouped;
 mod spgemm;
 mod terms;
+mod weights;
 
 pub use ceiling::*;
 pub use conv::*;
@@ -105,3 +106,4 @@ pub use gemm::*;
 pub use grouped::*;
 pub use spgemm::*;
 pub use terms::*;
+pub use weights::*;

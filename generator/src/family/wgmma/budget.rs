@@ -15,6 +15,8 @@ const SLACK: u32 = 32;
 const MAINLOOP_OVERHEAD: u32 = 24;
 /// Registers that ptxas demands beside the operands of one instruction, from its error C7602.
 const INSTRUCTION_OVERHEAD: u32 = 26;
+/// Registers for one strip of quantised weights and its scales.
+const STRIP_REGISTERS: u32 = 16;
 /// The works that a scheduler can be ahead of its block, and the room for each.
 pub const WORK_SLOTS: u32 = 4;
 pub const WORK_BYTES: u32 = 64;
@@ -61,6 +63,8 @@ impl Roles {
         let (a_operand, a_registers) = match a_source {
             OperandSource::SharedMemory => (0, 0),
             OperandSource::Registers => (4, blocks * tile.k / 2),
+            // It also holds the codes that it is turning.
+            OperandSource::Weights(_) => (4, blocks * tile.k / 4 + STRIP_REGISTERS),
             OperandSource::Sparse => (1, blocks * tile.k / 32),
         };
         let in_mainloop = |n: u32| accumulators + a_registers + if promoted { n / 2 } else { 0 } + MAINLOOP_OVERHEAD;

@@ -1,6 +1,7 @@
 //! The wgmma instruction, and the descriptors of its operands in shared memory.
 
-use falchion_core::sparse::{self, PatchBoxes};
+use falchion_core::patch::PatchBoxes;
+use falchion_core::sparse;
 use falchion_core::tma::OperandBoxes;
 use falchion_core::{DataType, Extent};
 use serde_json::{Value, json};
@@ -14,14 +15,15 @@ pub fn instruction(&Wgmma { instance, kernel }: &Wgmma, shape: Extent, widest: E
     let (types, a, b) = (instance.types, OperandBoxes::a(instance), OperandBoxes::b(instance));
     let registers = shape.n * types.accum.bytes() / 8;
     let (register_type, constraint) = parts::register(types.accum);
-    // The signs of A and B, then whether each is transposed, where the types have those.
+    let a_in_registers = matches!(kernel.mainloop.a_source, OperandSource::Registers | OperandSource::Weights(_));
+    let sparse = kernel.mainloop.a_source == OperandSource::Sparse;
+    // The signs of A and B, then whether each that is in shared memory is transposed, where the types have those.
     let immediates = match types.a {
         DataType::S8 | DataType::U8 => String::new(),
+        DataType::F16 | DataType::Bf16 if a_in_registers => format!(", 1, 1, {}", u8::from(!b.k_major)),
         DataType::F16 | DataType::Bf16 => format!(", 1, 1, {}, {}", u8::from(!a.k_major), u8::from(!b.k_major)),
         _ => ", 1, 1".to_owned(),
     };
-    let [a_in_registers, sparse] =
-        [OperandSource::Registers, OperandSource::Sparse].map(|it| it == kernel.mainloop.a_source);
     let b_operand = registers + if a_in_registers { 4 } else { 1 };
     let a_operands: Vec<_> = (registers..b_operand).map(|i| format!("%{i}")).collect();
     let values = json!({

@@ -1,13 +1,12 @@
 //! The loaders that fill a stage by TMA.
 
 use falchion_core::params::BOX_HEIGHTS;
-use falchion_core::sparse::{self, PatchBoxes};
+use falchion_core::patch::{self, PatchBoxes};
 use falchion_core::tma::OperandBoxes;
 use serde_json::json;
 
 use super::Wgmma;
 use crate::description::{Scheduler, TmaLoader};
-use crate::parts;
 use crate::render::Part;
 
 /// The parts up to `LoaderA` and `LoaderB`, which start at `offsets` in a stage.
@@ -19,8 +18,7 @@ pub fn loaders(&Wgmma { instance, kernel }: &Wgmma, offsets: [u32; 2]) -> Vec<Pa
         // The distance in the cluster between the blocks that share the tile.
         let rank_stride = [instance.cluster.m, 1][index];
         let sharer_mask: u32 = (0..boxes.sharers).map(|rank| 1 << (rank * rank_stride)).sum();
-        let patches = PatchBoxes::of(instance);
-        let is_patches = loader == TmaLoader::Patches;
+        let patches = PatchBoxes::of(instance).filter(|_| loader == TmaLoader::Patches);
         let values = json!({
             "operand": pick("A", "B"),
             "field": pick("a", "b"),
@@ -32,10 +30,10 @@ pub fn loaders(&Wgmma { instance, kernel }: &Wgmma, offsets: [u32; 2]) -> Vec<Pa
             "k_major": boxes.k_major,
             "line_axis": if boxes.k_major { "k" } else { pick("the tile's rows", "the tile's columns") },
             "boxes": boxes.boxes,
-            "patches": patches.patches,
-            "lines": if is_patches { patches.lines() } else { boxes.lines },
-            "lines_per_load": if is_patches { patches.lines_per_load() } else { boxes.lines_per_load() },
-            "line_bytes": if is_patches { sparse::LINE_BYTES } else { boxes.line_bytes },
+            "patches": patches.map(|boxes| boxes.patches),
+            "lines": patches.map_or(boxes.lines, PatchBoxes::lines),
+            "lines_per_load": patches.map_or(boxes.lines_per_load(), PatchBoxes::lines_per_load),
+            "line_bytes": patches.map_or(boxes.line_bytes, |_| patch::LINE_BYTES),
             "line_elements": boxes.line_elements,
             "multicast": boxes.sharers > 1,
             "sharers": boxes.sharers,
@@ -60,7 +58,7 @@ pub fn loaders(&Wgmma { instance, kernel }: &Wgmma, offsets: [u32; 2]) -> Vec<Pa
                 all.extend([matrix.within("matrix"), part("loader/im2col.cuh.tera")]);
             }
             TmaLoader::Filter => all.extend([matrix.within("matrix"), part("loader/filter.cuh.tera")]),
-            TmaLoader::Patches => all.extend([parts::patch(), part("loader/sparse.cuh.tera")]),
+            TmaLoader::Patches => all.push(part("loader/patches.cuh.tera")),
         }
     }
     all

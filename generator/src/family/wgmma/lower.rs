@@ -1,7 +1,7 @@
 //! A kernel's parts in order, and their numbers.
 
 use falchion_core::params::WIDTH_STEP;
-use falchion_core::sparse::PatchBoxes;
+use falchion_core::patch::PatchBoxes;
 use falchion_core::tma::{OperandBoxes, Staging};
 use falchion_core::{DataType, Extent, Instance, Schedule};
 use serde_json::json;
@@ -110,7 +110,11 @@ fn mainloop(design @ &Wgmma { instance, kernel }: &Wgmma, widest: Extent) -> Vec
         OperandSource::Registers => (None, vec![Part::fixed("mainloop/wgmma/a_registers.cuh.tera")]),
         OperandSource::Sparse => {
             let sparse = Part::fixed("mainloop/wgmma/a_sparse.cuh.tera");
-            (Some(describe_patches(PatchBoxes::of(instance))), vec![shared.within("values"), sparse])
+            (PatchBoxes::of(instance).map(describe_patches), vec![parts::sparse(), shared.within("values"), sparse])
+        }
+        OperandSource::Weights(weights) => {
+            let own = Part::new("mainloop/wgmma/a_weights.cuh.tera", json!({ "is_bf16": types.a == DataType::Bf16 }));
+            (None, parts::weights::strip(weights).into_iter().chain([own]).collect())
         }
     };
     let b = describe("b", OperandBoxes::b(instance), SmemMap::of(design).b_offset, [n, k]);

@@ -1,5 +1,6 @@
 //! Which instances the hardware and the templates can serve.
 
+use falchion_core::patch::PatchBoxes;
 use falchion_core::rules::Refusal;
 use falchion_core::tma::{OperandBoxes, Staging};
 use falchion_core::{Arch, DataType, Extent, Instance, Layout, Schedule, require};
@@ -13,6 +14,7 @@ const MAX_SIDE: u32 = 256;
 
 pub fn check(design @ &Wgmma { instance, .. }: &Wgmma) -> Result<(), Refusal> {
     check_operands(instance)?;
+    PatchBoxes::of(instance).map_or(Ok(()), |boxes| check_patches(instance, boxes))?;
     check_tile(instance)?;
     check_roles(design)?;
     check_boxes(instance)
@@ -40,6 +42,35 @@ fn check_operands(instance: &Instance) -> Result<(), Refusal> {
         "layouts",
         "wgmma reads {a} only with k contiguous; use a: row and b: column, which serves the other layouts too, by \
          transposing them first"
+    );
+    Ok(())
+}
+
+fn check_patches(&Instance { layouts, tile, cluster, .. }: &Instance, boxes: PatchBoxes) -> Result<(), Refusal> {
+    require!(
+        layouts.a == Layout::Row,
+        "packed layouts",
+        "layouts",
+        "a packed A has one layout, whichever the dense one had; use a: row"
+    );
+    let (step, deepest) = (boxes.patch.depth, MAX_SIDE / boxes.patch.lines() * boxes.patch.depth);
+    require!(
+        tile.k.is_multiple_of(step) && tile.k <= deepest,
+        "tile depth",
+        "tile",
+        "tile {tile} is {} deep, but its packed A takes multiples of {step} up to {deepest}; use {}",
+        tile.k,
+        tile.k.next_multiple_of(step).min(deepest)
+    );
+    require!(
+        boxes.lines().is_multiple_of(boxes.sharers),
+        "multicast share",
+        "cluster",
+        "cluster {cluster} shares A among {} blocks, but a tile {} deep loads it in {} lines; use a number of blocks \
+         along n that divides those",
+        boxes.sharers,
+        tile.k,
+        boxes.lines()
     );
     Ok(())
 }

@@ -100,7 +100,7 @@ impl<'a> Conv<'a> {
         let Gemm { a, b, c, d: MatrixMut(d), epilogue, .. } = &self.product;
         let shapes = as_operands(geometry.pass, shape::matrices(geometry));
         let names = names(geometry.pass);
-        for ((tensor, shape), name) in [&a.matrix(), b, d].into_iter().zip(shapes).zip(names) {
+        for ((tensor, shape), name) in [&a.matrix(), &b.matrix(), d].into_iter().zip(shapes).zip(names) {
             check_tensor(tensor, shape, name)?;
         }
         if let Source::Separate(source) = c {
@@ -123,7 +123,8 @@ impl<'a> Conv<'a> {
 
     /// The problem of a piece, or of the whole.
     fn lower(&self, (geometry, [x, y]): pieces::Piece) -> (Origin, Problem) {
-        let (Gemm { b, d: MatrixMut(d), epilogue, precision, .. }, a) = (&self.product, &self.product.a.matrix());
+        let Gemm { a, b, d: MatrixMut(d), epilogue, precision, .. } = &self.product;
+        let (a, b) = (&a.matrix(), &b.matrix());
         let ([m, n, k], [a_shape, b_shape, d_shape]) = lower(&geometry);
         let skipped =
             as_operands(geometry.pass, [x as u64 * u64::from(geometry.c), 0, y as u64 * u64::from(geometry.k)]);

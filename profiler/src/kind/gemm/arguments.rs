@@ -64,6 +64,12 @@ pub const ACCUMULATION: Argument = Argument::new(
     Role::Problem,
     "Only kernels with full or fast fp8 accumulation",
 );
+pub const WEIGHTS: Argument = Argument::new(
+    "weights",
+    Syntax::Name,
+    Role::Problem,
+    "Only kernels whose B is quantised and packed so, such as u4, or none for dense ones",
+);
 
 pub(super) const THEIRS: &[Argument] = &[
     GEMM_KIND,
@@ -88,4 +94,4 @@ pub(super) const THEIRS: &[Argument] = &[
     launch::SWIZZLE_SIZE,
 ];
 
-pub(super) const OWN: &[Argument] = &[EPILOGUE, ACCUMULATION];
+pub(super) const OWN: &[Argument] = &[EPILOGUE, ACCUMULATION, WEIGHTS];

@@ -4,7 +4,7 @@ pub(super) mod arguments;
 mod suite;
 
 use anyhow::Result;
-use falchion::{Accumulation, DataType, Instance, Kind, Layout};
+use falchion::{Accumulation, DataType, Instance, Kind, Layout, Weights};
 use serde::Deserialize;
 
 use super::{Cell, Facts, OperationProfiler, Refusal, Vendor, Work, product, require};
@@ -32,8 +32,10 @@ impl OperationProfiler for Profiler {
         }
     }
 
-    fn check_name(&self, _epilogue: &Argument, name: &str, instances: &[&Instance]) -> Result<()> {
-        if !instances.iter().any(|instance| custom_epilogue(instance).is_some_and(|custom| custom == name)) {
+    fn check_name(&self, argument: &Argument, name: &str, instances: &[&Instance]) -> Result<()> {
+        if argument.name == arguments::WEIGHTS.name {
+            packing(name)?;
+        } else if !instances.iter().any(|instance| custom_epilogue(instance).is_some_and(|custom| custom == name)) {
             unbound_case(&Problem::default(), [1; 3], DataType::F32).with_epilogue(name)?;
         }
         Ok(())
@@ -57,9 +59,20 @@ impl OperationProfiler for Profiler {
         suite::COLUMNS.into()
     }
 
+    fn suite_selector(&self) -> Option<(&'static Argument, &'static [[&'static str; 2]])> {
+        Some((&arguments::WEIGHTS, &[["A", "bf16:row"], ["B", "bf16:column"], ["D", "bf16:row"]]))
+    }
+
     fn suite_row(&self, cell: Cell) -> Result<Work> {
         suite::row(cell)
     }
+}
+
+/// How `--weights` spells a dense B.
+const DENSE: &str = "none";
+
+fn packing(word: &str) -> Result<Option<Weights>> {
+    Ok((!word.eq_ignore_ascii_case(DENSE)).then(|| word.to_lowercase().parse()).transpose()?)
 }
 
 pub(super) fn sizes(problem: &Problem) -> [u64; 3] {
@@ -82,7 +95,8 @@ pub(super) fn settled(
         settle(problem, "B", &mut case.b),
         if has_source { settle(problem, "C", &mut case.d) } else { Ok(()) },
         settle(problem, "D", &mut case.d),
-        require(problem, "accumulation", &word(case.accumulation.name())),
+        require(problem, "accumulation", &word(case.accumulation.name()))
+            .and_then(|()| require(problem, "weights", &word(case.weights.map_or(DENSE, Weights::name)))),
         custom.as_ref().map_or(Ok(()), |name| require(problem, "epilogue", &word(name))),
     ];
     filters
@@ -118,10 +132,11 @@ fn custom_epilogue(instance: &Instance) -> Option<String> {
     instance.epilogue.as_ref().map(|epilogue| epilogue.name.to_lowercase())
 }
 
-/// A kernel's own types and layouts. Asked for D's other layout, it computes Dᵀ = Bᵀ Aᵀ.
+/// A kernel's own types and layouts. Asked for D's other layout, a dense one computes Dᵀ = Bᵀ Aᵀ.
 pub(super) fn kernel_case(problem: &Problem, instance: &Instance, sizes: [u64; 3]) -> Case {
     let mut case = Case::of_instance(instance, sizes);
-    if problem.tensor("D").layout.or(problem.tensor("C").layout).is_some_and(|layout| layout != case.d.layout) {
+    let asked = problem.tensor("D").layout.or(problem.tensor("C").layout);
+    if case.weights.is_none() && asked.is_some_and(|layout| layout != case.d.layout) {
         std::mem::swap(&mut case.a, &mut case.b);
         for operand in [&mut case.a, &mut case.b, &mut case.d] {
             operand.layout = operand.layout.transposed();
@@ -133,7 +148,8 @@ pub(super) fn kernel_case(problem: &Problem, instance: &Instance, sizes: [u64; 3
 /// The types that the flags name, with `usual` and row/column/row for what they leave open.
 pub(super) fn unbound_case(problem: &Problem, sizes: [u64; 3], usual: DataType) -> Case {
     let named = |name| problem.tensor(name).dtype();
-    let a = named("A").or(named("B")).unwrap_or(usual);
+    let weights = problem.word("weights").and_then(|word| packing(word).ok().flatten());
+    let a = named("A").or(named("B")).unwrap_or(if weights.is_some() { DataType::Bf16 } else { usual });
     let natural = match a {
         _ if a.is_integer() => DataType::S32,
         _ if a.is_fp8() => DataType::Bf16,
@@ -146,6 +162,7 @@ pub(super) fn unbound_case(problem: &Problem, sizes: [u64; 3], usual: DataType) 
         Operand::packed(b, Layout::Column),
         Operand::packed(d, Layout::Row),
     );
+    case.weights = weights;
     case.accum = problem.word("accum").and_then(|word| word.parse().ok()).unwrap_or(case.accum);
     case.accumulation = problem.word("accumulation").and_then(|word| word.parse().ok()).unwrap_or(Accumulation::Full);
     case
@@ -179,6 +196,7 @@ pub fn describe(case: &Case, source: Element, epilogue: &str) -> Work {
         ("accum", type_name(case.accum).into()),
         ("epilogue", epilogue.into()),
         ("accumulation", case.accumulation.to_string()),
+        ("weights", case.weights.map(Weights::name).unwrap_or_default().into()),
     ];
     let total = |terms: &[&[u64]]| {
         terms.iter().map(|factors| product(factors)).fold(0, u64::saturating_add).saturating_mul(batch_count)

@@ -6,7 +6,7 @@ use crate::argument::{Element, Syntax, Tensor, Value, whole, within};
 use crate::engine::gemm::{Case, Operand};
 use crate::kind::{Cell, Work};
 
-pub(super) const COLUMNS: &[&str] = &["m", "n", "k", "batch_count", "A", "B", "D", "accum", "epilogue"];
+pub(super) const COLUMNS: &[&str] = &["m", "n", "k", "batch_count", "A", "B", "D", "accum", "epilogue", "weights"];
 pub(super) const KEYS: &[&str] = &["m", "n", "k", "A", "B", "D"];
 
 /// A row names its types and layouts in full, so that it means the same in every build.
@@ -28,6 +28,7 @@ pub(super) fn row(cell: Cell) -> Result<Work> {
     if let Some(instead) = Case::accum_instead(case.a.dtype, case.accum) {
         bail!("accum: {} is summed in {instead}, not {}", case.a.dtype, case.accum);
     }
+    case.weights = cell("weights").map(super::packing).transpose().context("weights")?.flatten();
     let epilogue = cell("epilogue").unwrap_or("none");
     let case = case.with_epilogue(epilogue)?;
     Ok(super::describe(&case, Element::Of(case.d.dtype), &epilogue.to_lowercase()))

@@ -3,6 +3,7 @@
 
 use falchion::{Accumulation, Choice, DataType, Gemm, Matrix, MatrixMut, Precision};
 
+use super::weights::PACKED;
 use super::{Case, Role, Source};
 use crate::engine::tensor::{DeviceTensor, Tensor};
 
@@ -22,9 +23,13 @@ impl Case {
     /// # Safety
     /// If the call is run, each address is that of the operand, as [`falchion::Matrix::from_raw`] requires.
     pub unsafe fn gemm(&self, choice: Choice, address: impl Fn(Role) -> u64) -> Gemm<'_> {
+        let start = |a, b, d| match self.weights {
+            None => Gemm::new(a, b, d),
+            // SAFETY: the caller's promise.
+            Some(weights) => Gemm::packed(a, unsafe { self.packed_at(weights, address(PACKED)) }, d),
+        };
         // SAFETY: the caller's promise.
-        unsafe { self.gemm_on(Gemm::new, |role, tensor| DeviceTensor { tensor, address: address(role) }) }
-            .choice(choice)
+        unsafe { self.gemm_on(start, |role, tensor| DeviceTensor { tensor, address: address(role) }) }.choice(choice)
     }
 
     /// The same on operands that `find` gives, which may have other shapes than the case's own. `start` makes

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use falchion::__private::widest_accum;
-use falchion::{Accumulation, DataType, Instance, Layout};
+use falchion::{Accumulation, DataType, Instance, Layout, Weights};
 use serde::{Deserialize, Serialize};
 
 use super::{Along, Custom, Epilogue, Role};
@@ -79,6 +79,9 @@ pub struct Case {
     pub a: Operand,
     /// B.
     pub b: Operand,
+    /// How falchion gets B, if that is quantised. One B then serves the whole batch.
+    #[serde(with = "text::optional", default)]
+    pub weights: Option<Weights>,
     /// C, which has D's type.
     pub c: Source,
     /// D.
@@ -102,7 +105,22 @@ impl Case {
     pub fn new([m, n, k]: [u64; 3], a: Operand, b: Operand, d: Operand) -> Self {
         let accum = widest_accum(a.dtype);
         let (c, accumulation, epilogue) = (Source::Absent, Accumulation::Full, Epilogue::default());
-        Self { m, n, k, batch_count: 1, a, b, c, d, accum, accumulation, alpha: 1.0, beta: 0.0, epilogue }
+        Self {
+            m,
+            n,
+            k,
+            batch_count: 1,
+            a,
+            b,
+            weights: None,
+            c,
+            d,
+            accum,
+            accumulation,
+            alpha: 1.0,
+            beta: 0.0,
+            epilogue,
+        }
     }
 
     /// What to sum `input` in instead, if no kernel sums it in `accum`.
@@ -110,18 +128,23 @@ impl Case {
         Some(widest_accum(input)).filter(|&widest| widest != accum && [input, accum] != [DataType::F16; 2])
     }
 
-    /// A product in a kernel's own types and layouts.
+    /// A product in a kernel's own types and layouts. Quantised weights are a caller's B, so their kernel swaps.
     pub fn of_instance(instance: &Instance, size: [u64; 3]) -> Self {
-        let Instance { types, layouts, accumulation, .. } = *instance;
-        let [a, b, d] = [(types.a, layouts.a), (types.b, layouts.b), (types.d, layouts.d)];
+        let Instance { types, weights, layouts, accumulation, .. } = *instance;
+        let [a, b, d] = match weights {
+            None => [(types.a, layouts.a), (types.b, layouts.b), (types.d, layouts.d)],
+            Some(_) => [(types.b, layouts.b), (types.a, layouts.a), (types.d, layouts.d)]
+                .map(|(dtype, layout)| (dtype, layout.transposed())),
+        };
         let [a, b, d] = [a, b, d].map(|(dtype, layout)| Operand::packed(dtype, layout));
         let epilogue = Epilogue { custom: instance.epilogue.as_ref().map(Custom::from), ..Epilogue::default() };
-        Self { accum: types.accum, accumulation, epilogue, ..Self::new(size, a, b, d) }
+        Self { accum: types.accum, weights, accumulation, epilogue, ..Self::new(size, a, b, d) }
     }
 
     /// Every operand that the case has, starting with A, B and D.
     pub fn operands(&self) -> Vec<(Role, Operand, Tensor)> {
         let Self { m, n, k, batch_count, ref epilogue, .. } = *self;
+        let b = Operand { batch_stride: if self.weights.is_some() { Some(0) } else { self.b.batch_stride }, ..self.b };
         let matrix =
             |role, operand: Operand, rows, columns| (role, operand, operand.tensor([batch_count, rows, columns]));
         let vector = |role, dtype, along| {
@@ -137,7 +160,7 @@ impl Case {
         let scales =
             [(Role::ScaleA, epilogue.scale_a), (Role::ScaleB, epilogue.scale_b), (Role::ScaleD, epilogue.scale_d)];
         let custom = epilogue.custom.iter().flat_map(|custom| custom.vectors.iter().enumerate());
-        [matrix(Role::A, self.a, m, k), matrix(Role::B, self.b, k, n), matrix(Role::D, self.d, m, n)]
+        [matrix(Role::A, self.a, m, k), matrix(Role::B, b, k, n), matrix(Role::D, self.d, m, n)]
             .into_iter()
             .chain(c.map(|c| matrix(Role::C, c, m, n)))
             .chain(epilogue.bias.map(|bias| vector(Role::Bias, bias.dtype, bias.along)))
@@ -168,6 +191,7 @@ impl fmt::Display for Case {
         let parts = [
             (*batch_count != 1).then(|| format!("batch={batch_count}")),
             Some(format!("A={a} B={b} D={d}")),
+            self.weights.map(|weights| format!("weights={weights}")),
             match self.c {
                 Source::Absent => None,
                 Source::Separate(c) => Some(format!("C={c}")),

@@ -8,9 +8,11 @@ mod epilogue;
 pub mod host;
 pub(super) mod reference;
 pub(super) mod tolerance;
+mod weights;
 mod workload;
 
 pub use case::{Case, Operand, Source};
 pub use epilogue::{Along, Bias, Custom, Epilogue};
+pub use weights::random_records;
 
 pub use super::slot::Role;

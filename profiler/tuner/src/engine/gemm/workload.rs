@@ -30,6 +30,13 @@ impl Workload for Case {
         if matches!(self.c, Source::Separate(c) if c.dtype != self.d.dtype) {
             return refuse(format!("C must have D's type, which is {}", self.d.dtype));
         }
+        let is_half = matches!(self.a.dtype, DataType::F16 | DataType::Bf16) && self.b.dtype == self.a.dtype;
+        if self.weights.is_some() && !is_half {
+            return refuse(format!(
+                "A is {} and B is {}, but quantised weights take both as f16 or bf16",
+                self.a.dtype, self.b.dtype
+            ));
+        }
         self.slots().iter().try_for_each(Slot::check)
     }
 
@@ -37,11 +44,13 @@ impl Workload for Case {
         let contents = |role| match (role, self.c) {
             (Role::D, Source::InPlace) => Contents::InPlace(Role::C),
             (Role::D, _) => Contents::Output,
+            (Role::B, _) if self.weights.is_some() => Contents::Prepared,
             _ => Contents::Drawn,
         };
         let operands = self.operands().into_iter();
         operands
             .map(|(role, operand, tensor)| Slot { offset: operand.offset, ..Slot::new(role, tensor, contents(role)) })
+            .chain(self.weights.map(|weights| self.packed_slot(weights)))
             .collect()
     }
 
@@ -50,13 +59,19 @@ impl Workload for Case {
     }
 
     fn bytes(&self) -> f64 {
-        self.slots().iter().filter(|slot| slot.role != Role::C || self.reads_c()).map(Slot::bytes).sum()
+        let is_read = |role| (role != Role::C || self.reads_c()) && (role != Role::B || self.weights.is_none());
+        self.slots().iter().filter(|slot| is_read(slot.role)).map(Slot::bytes).sum()
     }
 
     fn is_exact(&self) -> bool {
         matches!(self.epilogue.activation, None | Some(Activation::Relu))
             && self.epilogue.custom.is_none()
+            && self.weights.is_none()
             && (self.accum != DataType::F16 || self.k <= LONGEST_EXACT_F16_SUM)
+    }
+
+    fn prepare(&self, bench: &Bench) -> Result<()> {
+        self.weights.map_or(Ok(()), |weights| self.draw_weights(weights, bench))
     }
 
     #[expect(unsafe_code, reason = "views operands by their addresses")]

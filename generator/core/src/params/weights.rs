@@ -1,0 +1,56 @@
+//! The parameters of the kernel that packs and unpacks quantised weights. Their products take a GEMM's.
+
+use super::Matrix;
+use crate::words;
+
+words! {
+    /// Where that kernel finds a weight's code and its side data.
+    Source, "source" {
+        /// In `codes`, as bytes along each row; in `scales`; and in `zeros`.
+        Bytes = "BYTES",
+        /// The same with `codes` as 32-bit words.
+        Words = "WORDS",
+        /// The same with each word holding one column of eight rows, in AWQ's order.
+        Awq = "AWQ",
+        /// In `codes`, as GGUF's blocks.
+        Gguf = "GGUF",
+        /// In `codes`, as records.
+        Records = "RECORDS",
+        /// In `patches`. The result is then `records` or `dense`, and otherwise `patches`.
+        Patches = "PATCHES",
+    }
+}
+
+params! {
+    /// The parameters of the kernel that packs and unpacks quantised weights. A row is one output channel.
+    struct PackWeights {
+        /// Its columns are bytes or words.
+        codes: Matrix,
+        /// Its columns are groups.
+        scales: Matrix,
+        /// Words that each hold several rows' zero points of a group. Without them, those are the middle code.
+        zeros: Matrix,
+        /// The weights' values.
+        dense: Matrix,
+        /// Address of the packed matrix.
+        patches: u64,
+        /// Address of its records, row after row, or 0.
+        records: u64,
+        /// Of the weights.
+        rows: u32,
+        /// Of the weights.
+        columns: u32,
+        /// The place of a `Source` among all.
+        source: u32,
+        /// The columns that share a scale.
+        group_size: u32,
+        /// What is added to each stored zero point.
+        zero_bias: u32,
+        /// The bits of the f32 that scales the whole matrix.
+        factor: u32,
+        /// The size of an element of `scales`, or of `dense`.
+        element_bytes: u32,
+        /// 1 if that is a bf16.
+        is_bf16: u32,
+    }
+}

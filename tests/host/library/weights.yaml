@@ -1,0 +1,7 @@
+kernels:
+  - operation: gemm
+    arch: sm_90a
+    types: {a: bf16}
+    layouts: {a: row, b: column, d: [column, row]}
+    weights: u4
+    tile: 64x32x128
