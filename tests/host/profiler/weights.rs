@@ -54,3 +54,15 @@ fn a_result_file_without_the_column_is_continued() {
         assert_eq!((rows.len(), &rows[..first.len()]), (2 * first.len(), &first[..]), "{flags}");
     }
 }
+
+#[test]
+fn tuning_keeps_the_packing() {
+    let desk = Desk::simulated().with("MODEL", "new");
+    desk.write("own.yaml", include_str!("../library/weights.yaml"));
+    let problem = "--weights=u4 --m=16 --n=4096 --k=4096 --D=bf16:row";
+    desk.run(&format!("--mode=tune --tuning-file=app.tuning --spec=own.yaml --new-kernels=1 {problem}")).succeeds();
+    let tuning = falchion::Tuning::load(desk.path("app.tuning")).unwrap();
+    let [entry] = tuning.entries() else { panic!("{tuning}") };
+    assert!(entry.kernel_names().all(|name| name.contains("_u4_")), "{tuning}");
+    assert!(desk.read("app.winners.yaml").contains("weights: u4"));
+}
