@@ -156,12 +156,13 @@ impl<'p> SuiteFile<'p> {
             self.header.iter().enumerate().filter(|(_, typed)| !super::output::is_result(typed)).collect();
         // A misspelt optional column would silently change the problems.
         absent.retain(|&name| name != KIND);
-        // People weight their rows, so a column near `weights` is theirs unless the file names a packing.
-        let names_packing =
-            self.rows.iter().flat_map(|(_, row)| &row.cells).any(|cell| cell.parse::<Weights>().is_ok());
-        absent.retain(|&name| name != "weights" || names_packing);
         let is_known = |typed: &str| is_own(typed) || super::output::PLAN_COLUMNS.contains(&typed);
-        for (_, typed) in kept.iter().filter(|(_, typed)| !is_known(typed)) {
+        let unknown = kept.iter().map(|(_, typed)| typed).filter(|typed| !is_known(typed));
+        // People weight their rows, so a column near `weights` is theirs unless the file names a packing.
+        let misspells_weights = unknown.clone().any(|typed| text::nearest(typed, ["weights"]).is_some())
+            && self.rows.iter().flat_map(|(_, row)| &row.cells).any(|cell| cell.parse::<Weights>().is_ok());
+        absent.retain(|&name| name != "weights" || misspells_weights);
+        for typed in unknown {
             let is_stem = |name: &&str| name.split_once('_').is_some_and(|(stem, _)| stem.eq_ignore_ascii_case(typed));
             let near = || text::nearest(typed, absent.iter().copied()).filter(|_| typed.len() > 3);
             if let Some(name) = absent.iter().copied().find(is_stem).or_else(near) {

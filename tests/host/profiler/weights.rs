@@ -35,6 +35,8 @@ fn a_suite_may_weight_its_rows() {
     let desk = Desk::new();
     desk.write("s.csv", "m,n,k,A,B,D,weight\n8,256,256,bf16:row,bf16:column,bf16:row,3\n");
     assert!(desk.run("--mode=dry_run --suite=s.csv").out.contains("8x256x256"));
+    desk.write("s.csv", "m,n,k,A,B,D,weight\n8,256,256,bf16:row,bf16:column,bf16:row,u4\n");
+    desk.run("--mode=dry_run --suite=s.csv").fails(&["`weight` looks like `weights`"]);
 }
 
 #[test]
