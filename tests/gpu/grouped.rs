@@ -64,13 +64,12 @@ fn edges(rig: &Rig, kernel: &'static Kernel) -> Result<()> {
     }
 
     let base = shaped(n + 48, k + 32);
-    let flip = |operand: Operand| Operand { layout: operand.layout.transposed(), ..operand };
     let mut variants = vec![
         gemm::Case { c: Source::InPlace, ..with_scalars(base.clone()) },
-        gemm::Case { c: Source::Separate(flip(base.d)), ..with_scalars(base.clone()) },
-        gemm::Case { alpha: 0.0, a: flip(base.a), b: flip(base.b), ..with_scalars(base.clone()) },
-        gemm::Case { a: flip(base.a), b: flip(base.b), ..base.clone() },
-        gemm::Case { d: flip(base.d), ..base.clone() },
+        gemm::Case { c: Source::Separate(base.d.transposed()), ..with_scalars(base.clone()) },
+        gemm::Case { alpha: 0.0, a: base.a.transposed(), b: base.b.transposed(), ..with_scalars(base.clone()) },
+        gemm::Case { a: base.a.transposed(), b: base.b.transposed(), ..base.clone() },
+        gemm::Case { d: base.d.transposed(), ..base.clone() },
         gemm::Case { b: Operand { batch_stride: Some(0), ..base.b }, ..base.clone() },
         with_scalars(shaped(n + 3, k + 5)),
     ];

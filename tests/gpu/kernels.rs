@@ -20,9 +20,16 @@ pub fn sanitizer_tests() -> Vec<Test> {
 
 /// The transposed problem, which the same kernel runs with its operands swapped.
 pub fn transposed(case: &Case) -> Case {
-    let flip = |operand: Operand| Operand { layout: operand.layout.transposed(), ..operand };
-    let c = if let Source::Separate(c) = case.c { Source::Separate(flip(c)) } else { case.c };
-    Case { m: case.n, n: case.m, a: flip(case.b), b: flip(case.a), c, d: flip(case.d), ..case.clone() }
+    let c = if let Source::Separate(c) = case.c { Source::Separate(c.transposed()) } else { case.c };
+    Case {
+        m: case.n,
+        n: case.m,
+        a: case.b.transposed(),
+        b: case.a.transposed(),
+        c,
+        d: case.d.transposed(),
+        ..case.clone()
+    }
 }
 
 /// Scalars that are exact in the epilogue's type, and that keep most 8-bit results from saturating.
@@ -151,9 +158,11 @@ impl<'a> Subject<'a> {
         let case = self.case(self.ragged);
         self.check(transposed(&case))?;
         // Kernels that read only k-major operands take the other layouts through a repack.
-        let flip = |operand: Operand| Operand { layout: operand.layout.transposed(), ..operand };
         let odd = self.case(self.ragged.map(|size| size - 3));
-        for other in [Case { a: flip(case.a), ..case.clone() }, Case { a: flip(odd.a), b: flip(odd.b), ..odd }] {
+        for other in [
+            Case { a: case.a.transposed(), ..case.clone() },
+            Case { a: odd.a.transposed(), b: odd.b.transposed(), ..odd },
+        ] {
             self.rig.offer(&other.into(), self.choice)?;
         }
         Ok(())
@@ -189,7 +198,7 @@ impl<'a> Subject<'a> {
         let case = with_scalars(self.case(self.ragged));
         self.check(case.clone())?;
         self.check(Case { c: Source::InPlace, ..case.clone() })?;
-        let crosswise = Operand { layout: case.d.layout.transposed(), ..case.d };
+        let crosswise = case.d.transposed();
         self.check(Case { c: Source::Separate(crosswise), ..case.clone() })?;
         self.check(Case { k: 0, ..case.clone() })?;
         if case.epilogue.custom.is_some() {
@@ -280,4 +289,14 @@ fn sanitize(rig: &Rig, kernel: &'static Kernel) -> Result<()> {
     subject.check(padded(&odd, to_alignment))?;
     let across = |operand| Operand { layout: Layout::Row, ..operand };
     rig.offer(&Case { a: across(odd.a), b: across(odd.b), ..odd }.into(), subject.choice).map(drop)
+}
+
+/// Checks a case as a padded batch, with each epilogue, and with each split, in place too.
+pub fn check_options(ragged: &Case, check: impl Fn(Case, Split) -> Result<()>) -> Result<()> {
+    check(padded(&with_scalars(Case { batch_count: 3, ..ragged.clone() }), |_, length| 1 + length % 2), Split::None)?;
+    for words in epilogues(ragged) {
+        check(with_scalars(ragged.clone()).with_epilogue(words)?, Split::None)?;
+    }
+    let in_place = with_scalars(Case { c: Source::InPlace, ..ragged.clone() });
+    SPLITS.into_iter().try_for_each(|split| check(ragged.clone(), split).and(check(in_place.clone(), split)))
 }

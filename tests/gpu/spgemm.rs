@@ -5,12 +5,12 @@ use falchion::cudarc::driver::CudaSlice;
 use falchion::half::f16;
 use falchion::{Choice, DataType, Gemm, Instance, Kernel, Kind, Matrix, MatrixMut, Shape, SparseMatrix, Split};
 use falchion_profiler::engine::data::Distribution;
-use falchion_profiler::engine::gemm::{Case, Operand, Role, Source};
+use falchion_profiler::engine::gemm::{Case, Role};
 use falchion_profiler::engine::spgemm::Sparse;
 
 use crate::calls::driver;
 use crate::harness::{Result, Rig, Setup, Test, each_kernel, each_kernel_exactly, random_problems, selected};
-use crate::kernels::{SPLITS, epilogues, padded, with_scalars};
+use crate::kernels::{check_options, with_scalars};
 use crate::random::problem;
 
 const KINDS: &[Kind] = &[Kind::SparseGemm];
@@ -49,14 +49,8 @@ fn check_kernel(rig: &Rig, kernel: &'static Kernel) -> Result<()> {
     rig.require(&Setup::normal(Sparse::new(case([m, n, long_k]))), pinned)?;
 
     let ragged = case([m + 72, 2 * n + 8, long_k + 24]);
-    let flip = |operand: Operand| Operand { layout: operand.layout.transposed(), ..operand };
-    check(Case { a: flip(ragged.a), b: flip(ragged.b), ..ragged.clone() }, Split::None)?;
-    check(padded(&with_scalars(Case { batch_count: 3, ..ragged.clone() }), |_, length| 1 + length % 2), Split::None)?;
-    for words in epilogues(&ragged) {
-        check(with_scalars(ragged.clone()).with_epilogue(words)?, Split::None)?;
-    }
-    let in_place = with_scalars(Case { c: Source::InPlace, ..ragged.clone() });
-    SPLITS.into_iter().try_for_each(|split| check(ragged.clone(), split).and(check(in_place.clone(), split)))?;
+    check(Case { a: ragged.a.transposed(), b: ragged.b.transposed(), ..ragged.clone() }, Split::None)?;
+    check_options(&ragged, check)?;
 
     // An infinity times the zeros past the end of k would be NaN, if stale values of A were there.
     let infinite =

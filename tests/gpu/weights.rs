@@ -2,13 +2,13 @@
 
 use falchion::cudarc::driver::DevicePtr;
 use falchion::{Checkpoint, Choice, DataType, Instance, Kernel, Layout, Matrix, MatrixMut, PackedMatrix, Shape, Split};
-use falchion_profiler::engine::gemm::{Case, Operand, Source};
+use falchion_profiler::engine::gemm::Case;
 use fastrand::Rng;
 
 use crate::calls::driver;
 use crate::checkpoints::{Layer, layers};
 use crate::harness::{Result, Rig, Setup, Test, all_selected, pick, random_plan, sanitized, size};
-use crate::kernels::{SPLITS, epilogues, padded, with_scalars};
+use crate::kernels::{check_options, with_scalars};
 
 fn kernels() -> Vec<&'static Kernel> {
     all_selected().filter(|kernel| kernel.instance().weights.is_some()).collect()
@@ -32,10 +32,6 @@ fn block(Instance { tile, cluster, .. }: &Instance) -> [u64; 3] {
     [tile.n * cluster.n, tile.m * cluster.m, tile.k * cluster.k].map(u64::from)
 }
 
-fn turned(operand: Operand) -> Operand {
-    Operand { layout: operand.layout.transposed(), ..operand }
-}
-
 fn check_kernel(rig: &Rig, kernel: &'static Kernel) -> Result<()> {
     let (instance, pinned) = (kernel.instance(), Choice::default().kernel(kernel));
     let check = |case: Case, split| rig.require(&Setup::normal(case), pinned.split(split)).map(drop);
@@ -47,13 +43,8 @@ fn check_kernel(rig: &Rig, kernel: &'static Kernel) -> Result<()> {
         check(case(size), Split::None)?;
     }
     let ragged = case([m + 3, 2 * n + 8, long_k + 24]);
-    check(Case { a: turned(ragged.a), ..ragged.clone() }, Split::None)?;
-    check(padded(&with_scalars(Case { batch_count: 3, ..ragged.clone() }), |_, length| 1 + length % 2), Split::None)?;
-    for words in epilogues(&ragged) {
-        check(with_scalars(ragged.clone()).with_epilogue(words)?, Split::None)?;
-    }
-    let in_place = with_scalars(Case { c: Source::InPlace, ..ragged.clone() });
-    SPLITS.into_iter().try_for_each(|split| check(ragged.clone(), split).and(check(in_place.clone(), split)))?;
+    check(Case { a: ragged.a.transposed(), ..ragged.clone() }, Split::None)?;
+    check_options(&ragged, check)?;
     // Several tiles for every block.
     [Split::None, Split::Stream].into_iter().try_for_each(|split| check(case([17 * m, 17 * n + 8, 9 * k]), split))
 }
@@ -71,7 +62,7 @@ fn check_random(rig: &Rig, seed: u64) -> Result<()> {
     for _ in 0..100 {
         let Some(&kernel) = rng.choice(&kernels) else { break };
         let mut case = Case::of_instance(kernel.instance(), [300, 1024, 2048].map(|limit| size(rng, limit)));
-        (case.a, case.d) = (pick(rng, [case.a, turned(case.a)]), pick(rng, [case.d, case.d, turned(case.d)]));
+        (case.a, case.d) = (pick(rng, [case.a, case.a.transposed()]), pick(rng, [case.d, case.d, case.d.transposed()]));
         let setup = Setup::normal(if rng.bool() { with_scalars(case) } else { case });
         rig.offer(&setup, random_plan(rng, Choice::default().kernel(kernel)))?;
         rig.require(&setup, Choice::default())?;

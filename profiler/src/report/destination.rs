@@ -53,7 +53,7 @@ impl<'a> Destination<'a> {
             ensure!(files[..index].iter().all(|(other, _)| other != path), "two outputs are both {}", path.display());
             let is_page = flags.html_output.as_ref().is_some_and(|page| is_same_file(page, path));
             ensure!(!is_page, "two outputs are both {}", path.display());
-            if matches!(format, Format::Csv(..)) && (flags.append || flags.resume) && has_content(path) {
+            if (flags.append || flags.resume) && has_content(path) {
                 format.check_header(path)?;
             }
             let is_resumed = flags.resume && has_content(path) && !matches!(format, Format::Junit(_));

@@ -93,7 +93,7 @@ fn check(packer: &Library, layer: &Layer) {
 #[test]
 fn every_checkpoint_format_keeps_its_values() {
     let project = Project::with_spec(include_str!("../../../specs/quantised.yaml"));
-    assert!(project.command("generate spec.yaml --out out").output().unwrap().status.success());
+    project.succeed("generate spec.yaml --out out");
     let layers = layers();
     for &weights in Weights::ALL {
         let packer = build(&project, weights);

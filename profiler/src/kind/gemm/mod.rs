@@ -134,15 +134,10 @@ fn custom_epilogue(instance: &Instance) -> Option<String> {
 
 /// A kernel's own types and layouts. Asked for D's other layout, a dense one computes Dᵀ = Bᵀ Aᵀ.
 pub(super) fn kernel_case(problem: &Problem, instance: &Instance, sizes: [u64; 3]) -> Case {
-    let mut case = Case::of_instance(instance, sizes);
+    let case = Case::of_instance(instance, sizes);
     let asked = problem.tensor("D").layout.or(problem.tensor("C").layout);
-    if case.weights.is_none() && asked.is_some_and(|layout| layout != case.d.layout) {
-        std::mem::swap(&mut case.a, &mut case.b);
-        for operand in [&mut case.a, &mut case.b, &mut case.d] {
-            operand.layout = operand.layout.transposed();
-        }
-    }
-    case
+    let swaps = case.weights.is_none() && asked.is_some_and(|layout| layout != case.d.layout);
+    if swaps { case.with_operands_swapped() } else { case }
 }
 
 /// The types that the flags name, with `usual` and row/column/row for what they leave open.

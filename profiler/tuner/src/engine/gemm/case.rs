@@ -28,6 +28,12 @@ pub struct Operand {
 }
 
 impl Operand {
+    /// The same in the other layout.
+    #[must_use]
+    pub fn transposed(self) -> Self {
+        Self { layout: self.layout.transposed(), ..self }
+    }
+
     /// Aligned, with no padding.
     pub const fn packed(dtype: DataType, layout: Layout) -> Self {
         Self { dtype, layout, leading_dimension: None, batch_stride: None, offset: 0 }
@@ -131,14 +137,17 @@ impl Case {
     /// A product in a kernel's own types and layouts. Quantised weights are a caller's B, so their kernel swaps.
     pub fn of_instance(instance: &Instance, size: [u64; 3]) -> Self {
         let Instance { types, weights, layouts, accumulation, .. } = *instance;
-        let [a, b, d] = match weights {
-            None => [(types.a, layouts.a), (types.b, layouts.b), (types.d, layouts.d)],
-            Some(_) => [(types.b, layouts.b), (types.a, layouts.a), (types.d, layouts.d)]
-                .map(|(dtype, layout)| (dtype, layout.transposed())),
-        };
+        let [a, b, d] = [(types.a, layouts.a), (types.b, layouts.b), (types.d, layouts.d)];
         let [a, b, d] = [a, b, d].map(|(dtype, layout)| Operand::packed(dtype, layout));
         let epilogue = Epilogue { custom: instance.epilogue.as_ref().map(Custom::from), ..Epilogue::default() };
-        Self { accum: types.accum, weights, accumulation, epilogue, ..Self::new(size, a, b, d) }
+        let case = Self { accum: types.accum, weights, accumulation, epilogue, ..Self::new(size, a, b, d) };
+        if weights.is_some() { case.with_operands_swapped() } else { case }
+    }
+
+    /// The same sizes in the types and layouts of Dᵀ = Bᵀ Aᵀ.
+    #[must_use]
+    pub fn with_operands_swapped(self) -> Self {
+        Self { a: self.b.transposed(), b: self.a.transposed(), d: self.d.transposed(), ..self }
     }
 
     /// Every operand that the case has, starting with A, B and D.

@@ -13,6 +13,5 @@ mod workload;
 
 pub use case::{Case, Operand, Source};
 pub use epilogue::{Along, Bias, Custom, Epilogue};
-pub use weights::random_records;
 
 pub use super::slot::Role;

@@ -41,7 +41,7 @@ fn side_word(weights: Weights, word: u32, rng: &mut Rng) -> u32 {
 }
 
 /// The records of a matrix of random weights, none of which is a NaN.
-pub fn random_records(weights: Weights, [rows, columns]: [usize; 2], rng: &mut Rng) -> Vec<u8> {
+fn random_records(weights: Weights, [rows, columns]: [usize; 2], rng: &mut Rng) -> Vec<u8> {
     let (record, mut bytes) = (Record::of(weights), vec![0; PackedMatrix::record_bytes(weights, rows, columns)]);
     rng.fill(&mut bytes);
     for each in bytes.chunks_mut(record.bytes() as usize) {
