@@ -2,7 +2,7 @@
 
 use falchion::DataType::{Bf16, E4m3, F16, F32, S32, U8};
 use falchion::half::{bf16, f16};
-use falchion::{Checkpoint, DataType, GgufType, GptqVersion, Integers, Layout, Matrix, Shape};
+use falchion::{Checkpoint, DataType, GgufType, GptqVersion, Integers, Layout, Matrix, PackedShape, Shape};
 use fastrand::Rng;
 use float8::F8E4M3;
 
@@ -37,7 +37,7 @@ impl Layer {
     }
 }
 
-fn encode(dtype: DataType, value: f32) -> Vec<u8> {
+pub fn encode(dtype: DataType, value: f32) -> Vec<u8> {
     match dtype {
         F16 => f16::from_f32(value).to_le_bytes().into(),
         Bf16 => bf16::from_f32(value).to_le_bytes().into(),
@@ -45,7 +45,7 @@ fn encode(dtype: DataType, value: f32) -> Vec<u8> {
     }
 }
 
-fn decode(dtype: DataType, bytes: &[u8]) -> f32 {
+pub fn decode(dtype: DataType, bytes: &[u8]) -> f32 {
     match dtype {
         F16 => f16::from_le_bytes([bytes[0], bytes[1]]).into(),
         Bf16 => bf16::from_le_bytes([bytes[0], bytes[1]]).into(),
@@ -80,7 +80,7 @@ enum Tool {
     Symmetric,
 }
 
-fn integers(rng: &mut Rng, tool: Tool, layer: Integers, dtype: DataType) -> Layer {
+fn integers(rng: &mut Rng, tool: Tool, layer: Integers, dtype: DataType, has_act_order: bool) -> Layer {
     let Integers { bits, inputs, group_size } = layer;
     let (group, each) = (group_size.unwrap_or(inputs), 32 / bits as usize);
     let (groups, is_v1) = (inputs.div_ceil(group), u32::from(tool == Tool::Gptq(GptqVersion::V1)));
@@ -112,8 +112,12 @@ fn integers(rng: &mut Rng, tool: Tool, layer: Integers, dtype: DataType) -> Laye
             tensor(S32, ROWS / each, groups, |index, group| zero_word(group, index)),
         ],
     };
+    let mut g_idx = table(1, inputs, |_, column| (column / group) as i32);
+    if has_act_order {
+        rng.shuffle(&mut g_idx);
+    }
     let values = table(ROWS, inputs, |row, column| {
-        let side = row * groups + column / group;
+        let side = row * groups + g_idx[column] as usize;
         (codes[row * inputs + column] as f32 - zeros[side] as f32) * scales[side]
     });
     let read: Reader = Box::new(move |views| {
@@ -122,9 +126,10 @@ fn integers(rng: &mut Rng, tool: Tool, layer: Integers, dtype: DataType) -> Laye
             Tool::Gptq(version) => Checkpoint::gptq(layer, version, first, second, third),
             Tool::Awq => Checkpoint::awq(layer, first, second, third),
             _ => Checkpoint::compressed_tensors(layer, first, second, (tool == Tool::Asymmetric).then_some(third)),
-        }
+        }?
+        .g_idx(&g_idx)
     });
-    Layer { name: format!("{tool:?} {layer:?} with {dtype} scales"), tensors, read, values }
+    Layer { name: format!("{tool:?} {layer:?} with {dtype} scales, act-order {has_act_order}"), tensors, read, values }
 }
 
 fn e4m3(code: u8) -> f32 {
@@ -151,7 +156,7 @@ fn eight_bit_floats(rng: &mut Rng, scale_count: usize) -> Layer {
 }
 
 /// MXFP4, or with a factor NVFP4.
-fn four_bit_floats(rng: &mut Rng, factor: Option<f32>) -> Layer {
+fn four_bit_floats(rng: &mut Rng, factor: Option<f32>, divides: bool) -> Layer {
     let (columns, group) = (288, if factor.is_some() { 16 } else { 32 });
     let groups = columns / group;
     let codes = table(ROWS, columns, |_, _| rng.u8(..16));
@@ -168,9 +173,11 @@ fn four_bit_floats(rng: &mut Rng, factor: Option<f32>) -> Layer {
                 [codes[row * columns + 2 * byte] | codes[row * columns + 2 * byte + 1] << 4]
             }),
             tensor(if factor.is_some() { E4m3 } else { U8 }, ROWS, groups, |row, group| [scales[row * groups + group]]),
+            tensor(F32, 1, 1, |_, _| factor.map_or(0.0, |it| if divides { it.recip() } else { it }).to_le_bytes()),
         ],
         read: Box::new(move |views| match factor {
-            Some(factor) => Checkpoint::nvfp4(views[0].clone(), views[1].clone(), factor),
+            Some(_) if divides => Checkpoint::compressed_nvfp4(views[0].clone(), views[1].clone(), views[2].clone()),
+            Some(_) => Checkpoint::nvfp4(views[0].clone(), views[1].clone(), views[2].clone()),
             None => Checkpoint::mxfp4(views[0].clone(), views[1].clone()),
         }),
         values: table(ROWS, columns, value),
@@ -228,6 +235,24 @@ fn gguf(rng: &mut Rng, kind: GgufType) -> Layer {
     }
 }
 
+/// Like layers as one batch.
+fn experts([mut all, others @ ..]: [Layer; 3]) -> Layer {
+    for other in others {
+        all.tensors.iter_mut().zip(other.tensors).for_each(|(tensor, own)| tensor.bytes.extend(own.bytes));
+        all.values.extend(other.values);
+    }
+    for Tensor { shape, .. } in &mut all.tensors {
+        *shape = shape.batched(3, shape.rows() * shape.columns());
+    }
+    Layer { name: format!("three of {}", all.name), ..all }
+}
+
+/// The shape of weights' values, row after row.
+pub fn dense_shape(packed: PackedShape) -> Shape {
+    let (rows, columns) = (packed.rows(), packed.columns());
+    Shape::new(rows, columns, Layout::Row).batched(packed.batch_count(), rows * columns)
+}
+
 /// Every format, width, group size and type of scale.
 pub fn layers() -> Vec<Layer> {
     let (rng, mut layers) = (&mut Rng::with_seed(0), Vec::new());
@@ -236,14 +261,24 @@ pub fn layers() -> Vec<Layer> {
         for bits in [4, 8].into_iter().filter(|&bits| bits == 4 || tool != Tool::Awq) {
             for group_size in [Some(32), Some(64), Some(128), None] {
                 layers.extend(
-                    [F16, Bf16, F32]
-                        .map(|dtype| integers(rng, tool, Integers { bits, inputs: 168, group_size }, dtype)),
+                    [F16, Bf16, F32].map(|dtype| {
+                        integers(rng, tool, Integers { bits, inputs: 168, group_size }, dtype, dtype == F16)
+                    }),
                 );
             }
         }
     }
+    layers.push(integers(rng, Tool::Awq, Integers { bits: 4, inputs: 600, group_size: Some(128) }, F16, false));
+    // Longer than the run that a block reorders at once.
+    let long = Integers { bits: 4, inputs: 8320, group_size: Some(128) };
+    layers.push(integers(rng, Tool::Gptq(GptqVersion::V1), long, F16, true));
     layers.extend([ROWS, 1].map(|count| eight_bit_floats(rng, count)));
-    layers.extend([None, Some(0.013)].map(|factor| four_bit_floats(rng, factor)));
+    let factors = [(None, false), (Some(0.013), false), (Some(1.0 / 77.0), true)];
+    layers.extend(factors.map(|(factor, divides)| four_bit_floats(rng, factor, divides)));
     layers.extend(GgufType::ALL.iter().map(|&kind| gguf(rng, kind)));
+    let layer = Integers { bits: 4, inputs: 168, group_size: Some(64) };
+    layers.push(experts([(); 3].map(|()| integers(rng, Tool::Asymmetric, layer, Bf16, false))));
+    layers.push(experts([0.5, 0.013, 3.0].map(|factor| four_bit_floats(rng, Some(factor), false))));
+    layers.push(experts([(); 3].map(|()| gguf(rng, GgufType::Q6_K))));
     layers
 }

@@ -58,7 +58,7 @@ pub struct WarpSpecialized {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TmaLoader {
-    /// Tiles of a matrix.
+    /// Tiles of a matrix, which are patches if it is packed.
     Matrix,
     /// Those of its own matrix for half of k, and then those of the other operand's.
     Pairs,
@@ -68,8 +68,6 @@ pub enum TmaLoader {
     Im2col { rank: u32 },
     /// The filter's taps for those windows.
     Filter,
-    /// The patches of a packed matrix.
-    Patches,
 }
 
 /// Where wgmma finds A.
@@ -197,17 +195,17 @@ impl TmaKernel {
     /// The GEMM with `instance`'s formats and layouts.
     pub fn gemm(instance: &Instance) -> Self {
         let [a, _] = Format::of(instance);
-        let (loader, a_source) = match a.side_data {
-            Some(SideData::Metadata) => (TmaLoader::Patches, OperandSource::Sparse),
-            Some(SideData::Scales(weights)) => (TmaLoader::Patches, OperandSource::Weights(weights)),
-            None if rules::transposes_in_registers(instance) => (TmaLoader::Matrix, OperandSource::Registers),
-            None => (TmaLoader::Matrix, OperandSource::SharedMemory),
+        let a_source = match a.side_data {
+            Some(SideData::Metadata) => OperandSource::Sparse,
+            Some(SideData::Scales(weights)) => OperandSource::Weights(weights),
+            None if rules::transposes_in_registers(instance) => OperandSource::Registers,
+            None => OperandSource::SharedMemory,
         };
         let promotes = rules::promotes(instance);
         // A large tile leaves room for few stages, and leaves its producer time to spare.
         let prefetches_ahead =
             instance.kind == Kind::Gemm && a.is_dense() && instance.tile.m * instance.tile.n >= 128 * 160;
-        let loaders = [loader, TmaLoader::Matrix];
+        let loaders = [TmaLoader::Matrix; 2];
         let mainloop = WarpSpecialized { loaders, a_source, promotes, narrows: false, prefetches_ahead };
         Self::plain::<TmaGemm>(mainloop, Sink::Tma)
     }

@@ -57,8 +57,7 @@ pub fn packer(instance: &Instance) -> Option<Source> {
             (format!("compress_sm{arch}"), Compress::LAYOUT, parts, "kernel/compress.cu.tera", sparse::PATCH_THREADS)
         }
         SideData::Scales(weights) => {
-            let parts =
-                parts::weights::strip(weights).into_iter().chain([parts::weights::checkpoint(weights)]).collect();
+            let parts = parts::weights::sources(weights);
             (format!("pack_sm{arch}_{weights}"), PackWeights::LAYOUT, parts, "kernel/pack.cu.tera", PACK_THREADS)
         }
     };

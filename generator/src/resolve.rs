@@ -150,7 +150,7 @@ fn check_sides(draft: &Draft) -> Result<(), Refusal> {
 
 fn check_types(draft: &Draft) -> Result<(), Refusal> {
     rules::check_types(draft.kind, draft.conv_kind, draft.arch, draft.types, draft.accumulation)?;
-    draft.weights.map_or(Ok(()), |_| rules::check_weights(draft.kind, draft.arch, draft.types))?;
+    draft.weights.map_or(Ok(()), |_| rules::check_weights(draft.kind, draft.types))?;
     require!(
         draft.epilogue.is_none() || draft.types.d != DataType::S32,
         "integer epilogue",

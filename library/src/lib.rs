@@ -29,6 +29,7 @@
 //! |---|---|
 //! | [`Gemm`] | `bf16`, `f16`, `sgemm`, `dgemm`, `hgemm`, `igemm` and `wmma` by default; `tf32`, `fp8`, `extra`, `sm80` |
 //! | [`Gemm::sparse`] | `spgemm` |
+//! | [`Gemm::packed`] | `quantised` |
 //! | [`GroupedGemm`] | `grouped` |
 //! | [`Conv`] | `conv2d`, `conv3d` |
 //! | [`Blas3`] | `blas3` |
@@ -75,7 +76,7 @@ pub use manifest::{Kernel, kernels, offers};
 pub use memory::{Buffer, BufferMut};
 pub use op::{
     Activation, Blas3, Checkpoint, Conv, ConvMode, ConvShape, Gemm, GgufType, GptqVersion, GroupRows, GroupedGemm,
-    Integers, Operation, PackedMatrix, SparseMatrix,
+    Grouping, Integers, Operation, PackedMatrix, PackedShape, Quantisation, SparseMatrix,
 };
 pub use plan::Plan;
 pub use precision::Precision;
@@ -97,6 +98,6 @@ pub mod __private {
     pub use crate::device::runs_cubin;
     pub use crate::dispatch::predict_us_with;
     pub use crate::manifest::{Binary, Kernel, Offer};
-    pub use crate::op::checkpoint::pack_params;
+    pub use crate::op::weights::Passes;
     pub use crate::precision::widest_accum;
 }

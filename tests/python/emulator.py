@@ -17,7 +17,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from falchion import _gpu, _native
-from falchion._description import TYPE_NAMES, Form, Geometry, Matrix, Options
+from falchion._description import TYPE_NAMES, Form, Geometry, Matrix, Options, Packing, Recipe
 
 DTYPES = {name: dtype for dtype, name in TYPE_NAMES.items()}
 FUNCTIONS = {None: lambda z: z, "relu": F.relu, "silu": F.silu, "gelu": functools.partial(F.gelu, approximate="tanh")}
@@ -28,7 +28,7 @@ EXPRESSIONS = {
     ),
     "twice": lambda acc, **_: 2 * acc,
 }
-NativeOperation, native_compress = _native.Operation, _native.compress
+NativeOperation, native_compress, native_pack = _native.Operation, _native.compress, _native.pack
 compressed: list[Tensor] = []
 
 
@@ -67,6 +67,7 @@ def install(driver: Path, patch: pytest.MonkeyPatch) -> Mock:
     patch.setattr(_gpu, "allocate", torch._C._dynamo.guards._empty_strided_cpu)
     patch.setattr(_native, "Operation", Operation)
     patch.setattr(_native, "compress", compress)
+    patch.setattr(_native, "pack", pack)
     return mock
 
 
@@ -89,6 +90,18 @@ def compress(device: int, stream: int, dense: Matrix, source: int, target: int) 
         compressed.append(view(dense, source).clone())
 
 
+def pack(recipe: Recipe, target: tuple[int, int, int] | None = None) -> tuple[str, int, int, int, bool]:
+    """Likewise. A dense matrix keeps its values, and a checkpoint's are taken to be zeros."""
+    facts = native_pack(recipe, target and (0, *target[1:]))
+    if target and target[2]:
+        _, rows, columns, count, _ = facts
+        ctypes.memset(target[2], 0, _native.packed_bytes(Packing(*facts)))
+        ctypes.c_int.from_address(target[2]).value = len(compressed)
+        values = view(*recipe.tensors[0]) if recipe.format == "nearest" else torch.zeros(count, rows, columns)
+        compressed.append(values.mT.clone())
+    return facts
+
+
 class Operation:
     def __init__(self, form: Form, operands: Sequence[tuple[str, Matrix]], options: Options) -> None:
         self.native = NativeOperation(form, operands, options)
@@ -102,12 +115,18 @@ class Operation:
         return need
 
     def read(self, role: str, matrix: Matrix, address: int) -> Tensor:
-        if (self.form.kind, role) == ("spgemm", "a") and address:
+        is_packed = isinstance(self.form.details, Packing) and role == "b"
+        if (is_packed or (self.form.kind, role) == ("spgemm", "a")) and address:
             return compressed[ctypes.c_int.from_address(address).value]
+        if is_packed:
+            return torch.empty(self.form.details.batch_count, 0, self.form.details.rows)
         return view(matrix, address)
 
     def compute(self, operands: dict[str, Tensor]) -> None:
         d, options = operands.pop("d"), self.options
+        if self.form.kind == "dequantise":
+            d.copy_(operands["b"].mT)
+            return
         inputs = {role.removeprefix("vector:"): tensor.double() for role, tensor in operands.items()}
         product, is_written = self.multiply(inputs, d)
         if options.custom:

@@ -43,6 +43,7 @@ def calls(device: str) -> dict[str, Callable[[], Tensor]]:
     small_a, small_b, scale, gain = a.to(E4M3), b.to(E4M3), torch.tensor(0.5, device=device), new(8)
     offs, sparse = torch.tensor([3, 8], dtype=torch.int32, device=device), falchion.compress(pruned(24, 16, device))
     custom = falchion.compile(SCALED_TANH)
+    packed, packed_experts = falchion.quantize(weight), falchion.quantize(experts.mT)
     return {
         "matmul": lambda: falchion.matmul(x, weight.T),
         "linear": lambda: falchion.linear(x, weight, bias, residual=residual),
@@ -53,12 +54,16 @@ def calls(device: str) -> dict[str, Callable[[], Tensor]]:
         "int_mm": lambda: falchion.int_mm(a.to(torch.int8), b.to(torch.int8)),
         "grouped_mm": lambda: falchion.grouped_mm(a, experts, offs=offs),
         "sparse": lambda: falchion.sparse_linear(a, sparse),
+        "packed": lambda: falchion.linear(x, packed, bias),
+        "packed_experts": lambda: falchion.grouped_mm(a, packed_experts, offs=offs),
+        "dequantize": lambda: packed.dequantize(BF16),
         "syrk": lambda: falchion.syrk(square, alpha=2.0),
         "own": lambda: custom(a, b, gain=gain, shift=b[0], limit=3.0),
     }
 
 
-NAMES = ["matmul", "linear", "fused", "conv1d", "conv2d", "scaled_mm", "int_mm", "grouped_mm", "sparse", "syrk", "own"]
+NAMES = ["matmul", "linear", "fused", "conv1d", "conv2d", "scaled_mm", "int_mm", "grouped_mm", "sparse"]
+NAMES += ["packed", "packed_experts", "dequantize", "syrk", "own"]
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -66,6 +66,11 @@ impl Format {
         self == Self::dense(self.multiplied)
     }
 
+    /// The same with no elements left out.
+    pub fn unpruned(self) -> Self {
+        Self { side_data: self.side_data.filter(|&side_data| side_data != SideData::Metadata), ..self }
+    }
+
     /// The elements that each stored value stands for.
     pub fn elements_per_value(self) -> u32 {
         match self.side_data {

@@ -124,18 +124,12 @@ fn check_kind(kind: Kind, conv_kind: Option<ConvKind>, types: Types) -> Result<(
 }
 
 /// Whether a kernel of this kind and these types can have quantised weights.
-pub fn check_weights(kind: Kind, arch: Arch, types: Types) -> Result<(), Refusal> {
+pub fn check_weights(kind: Kind, types: Types) -> Result<(), Refusal> {
     require!(
-        kind == Kind::Gemm,
+        matches!(kind, Kind::Gemm | Kind::GroupedGemm),
         "weights' operation",
         "weights",
-        "only gemm has packed weights, not {kind}; leave `weights` out"
-    );
-    require!(
-        arch == Arch::Sm90a,
-        "weights' architecture",
-        "weights",
-        "packed weights need sm_90a, not {arch}; use that, or dense weights"
+        "only gemm and grouped_gemm have packed weights, not {kind}; leave `weights` out"
     );
     require!(
         matches!(types.a, DataType::F16 | DataType::Bf16) && types.accum == DataType::F32,

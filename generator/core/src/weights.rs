@@ -1,18 +1,8 @@
 //! How quantised weights are packed. Checkpoints whose values fit one packing share its kernels.
 //!
-//! A row is cut into *records* of [`RECORD_DEPTH`] weights. Each is a code for every weight, and words of side data:
-//!
-//! | Packing | Side data |
-//! |---|---|
-//! | `u4`, `u4_g32`, `u8` | For each group, the top 24 bits of its f32 scale, with its zero point in the low 8 |
-//! | `u4_wide`, `u8_wide` | Four f32 scales, then four bytes of zero points |
-//! | `e4m3` | An f32 scale |
-//! | `mxfp4` | Four e8m0 scales |
-//! | `nvfp4` | Eight e4m3 scales, then the tensor's f32 one |
-//! | `q4_k`, `q5_k` | The f16s d and dmin, four bytes of scales, and four of minima |
-//! | `q6_k` | The f16 d in a word, then eight signed bytes of scales |
-//!
-//! Kernels read *patches* of 64 rows' records, arranged as `templates/loader/weights.cuh.tera` says.
+//! A row is cut into *records* of [`RECORD_DEPTH`] weights. Each is a code for every weight, and words of side data,
+//! which `docs/weights.md` lists. Kernels read *patches* of 64 rows' records, arranged as
+//! `templates/loader/weights.cuh.tera` says.
 
 use crate::words;
 
@@ -29,9 +19,9 @@ words! {
         U4G32 = "u4_g32",
         /// 4-bit integers with f32 scales, for each 32 or more.
         U4Wide = "u4_wide",
-        /// 8-bit integers, with a 16-bit scale and a zero point for each 32 or more. GGUF's Q8_0 is one.
+        /// 8-bit integers, with a 16-bit scale and a zero point for each 128 or more.
         U8 = "u8",
-        /// The same with f32 scales.
+        /// The same with f32 scales, for each 32 or more. GGUF's Q8_0 is one.
         U8Wide = "u8_wide",
         /// 8-bit floats, with a scale for each row or one for all.
         E4m3 = "e4m3",
@@ -66,7 +56,7 @@ impl Record {
             Weights::U4 => (4, 128, 1),
             Weights::U4G32 => (4, 32, 4),
             Weights::U4Wide => (4, 32, 5),
-            Weights::U8 => (8, 32, 4),
+            Weights::U8 => (8, 128, 1),
             Weights::U8Wide => (8, 32, 5),
             Weights::E4m3 => (8, 128, 1),
             Weights::Mxfp4 => (4, 32, 1),
@@ -91,7 +81,7 @@ pub const PACK_THREADS: u32 = 256;
 pub const fn gguf_block(weights: Weights) -> Option<[u32; 2]> {
     match weights {
         Weights::U4G32 => Some([32, 18]),
-        Weights::U8 => Some([32, 34]),
+        Weights::U8Wide => Some([32, 34]),
         Weights::Q4K => Some([256, 144]),
         Weights::Q5K => Some([256, 176]),
         Weights::Q6K => Some([256, 210]),

@@ -78,19 +78,24 @@ impl Multiply for Mma {
             // The upper halves of the accumulators, and one row of blocks' factors.
             DataType::F32 => warp.m * warp.n / 32 + (16 + warp.n) / 2,
             _ if promotes(instance) => warp.m * warp.n / 16,
-            _ => 0,
+            _ => instance.weights.map_or(0, |weights| warp.m / 16 * parts::weights::strips_registers(weights)),
         }
     }
 
     fn parts(&self, instance: &Instance) -> Vec<Part> {
         let [a, b] = Operand::both(instance);
         let packed = instance.types.accum == DataType::F16;
-        vec![
-            instruction(instance),
-            reader(a, "i % 2", "i / 2"),
-            reader(b, "i / K_BLOCK_PARTS", "i % K_BLOCK_PARTS"),
-            Part::new("mainloop/multistage/mma.cuh.tera", json!({ "packed": packed, "promotes": promotes(instance) })),
-        ]
+        let mut all = vec![instruction(instance)];
+        if let Some(weights) = instance.weights {
+            all.extend(parts::weights::strips(weights, a.dtype));
+            all.push(Part::fixed("mainloop/multistage/mma_weights.cuh.tera"));
+        } else {
+            all.extend([reader(a, "i % 2", "i / 2"), Part::fixed("mainloop/multistage/mma_dense.cuh.tera")]);
+        }
+        let values = json!({ "packed": packed, "promotes": promotes(instance) });
+        all.push(reader(b, "i / K_BLOCK_PARTS", "i % K_BLOCK_PARTS"));
+        all.push(Part::new("mainloop/multistage/mma.cuh.tera", values));
+        all
     }
 }
 

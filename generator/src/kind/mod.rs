@@ -6,7 +6,7 @@ mod grouped;
 mod spgemm;
 
 use falchion_core::rules::Refusal;
-use falchion_core::{Family, Instance, Kind, require};
+use falchion_core::{Family, Instance, Kind, Layout, require};
 
 use crate::description::{CpAsyncKernel, TmaKernel};
 
@@ -29,12 +29,19 @@ pub trait Describe {
 struct Gemm;
 
 impl Describe for Gemm {
-    fn check(&self, &Instance { family, weights, .. }: &Instance) -> Result<(), Refusal> {
+    fn check(&self, &Instance { family, weights, layouts, .. }: &Instance) -> Result<(), Refusal> {
         require!(
-            weights.is_none() || family == Family::Wgmma,
+            weights.is_none() || matches!(family, Family::Wgmma | Family::Mma),
             "weights' family",
             "family",
-            "packed weights are multiplied with wgmma, not {family}; leave `family` and `warps` out"
+            "packed weights are multiplied with wgmma or mma, not {family}; leave `family` out"
+        );
+        require!(
+            weights.is_none() || (layouts.a, layouts.b, layouts.d) == (Layout::Row, Layout::Column, Layout::Column),
+            "weights' layouts",
+            "layouts",
+            "packed weights are the kernel's A, and tokens its columns; use a: row, b: column and d: column, which \
+             serves the other layouts too"
         );
         Ok(())
     }

@@ -1,8 +1,8 @@
 //! The parts that read quantised weights.
 
-use falchion_core::Weights;
 use falchion_core::params::Source;
 use falchion_core::weights::{RECORD_DEPTH, Record, gguf_block};
+use falchion_core::{DataType, Weights};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
@@ -36,12 +36,25 @@ fn values(weights: Weights) -> Value {
     })
 }
 
-/// `Strip`, which is a lane's part of a patch.
-pub fn strip(weights: Weights) -> [Part; 2] {
-    [Part::fixed("ptx/half.cuh.tera"), Part::new("loader/weights.cuh.tera", values(weights))]
+/// `Strip`, which is a lane's part of a row of a patch.
+fn strip(weights: Weights) -> Vec<Part> {
+    vec![Part::fixed("ptx/half.cuh.tera"), Part::new("loader/weights.cuh.tera", values(weights))]
 }
 
-/// `Checkpoint`, which reads what is to be packed.
-pub fn checkpoint(weights: Weights) -> Part {
-    Part::new("kernel/checkpoint.cuh.tera", values(weights))
+/// `Strips`, which turns a stage's codes into an operand of this type.
+pub fn strips(weights: Weights, dtype: DataType) -> Vec<Part> {
+    let own = Part::new("mainloop/strips.cuh.tera", json!({ "is_bf16": dtype == DataType::Bf16 }));
+    strip(weights).into_iter().chain([own]).collect()
+}
+
+/// The registers that it takes, with the scales that it has worked out.
+pub fn strips_registers(weights: Weights) -> u32 {
+    let Record { code_bits, side_words, .. } = Record::of(weights);
+    2 * (code_bits + side_words + 3)
+}
+
+/// `Checkpoint` and `Nearest`, which give what is to be packed.
+pub fn sources(weights: Weights) -> Vec<Part> {
+    let own = ["kernel/checkpoint.cuh.tera", "kernel/nearest.cuh.tera"].map(|name| Part::new(name, values(weights)));
+    strip(weights).into_iter().chain(own).collect()
 }

@@ -7,6 +7,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
+// As a `group_size`: each output has one scale.
+#define FALCHION_EACH_CHANNEL 4611686018427387904
+
+// As a `group_size`: each matrix has one scale.
+#define FALCHION_EACH_TENSOR 4611686018427387905
+
 // In a convolution's `flags`: the filters are mirrored, as in mathematics. Without it, it is a cross-correlation.
 #define FALCHION_MIRROR_FILTERS 8
 
@@ -18,6 +24,9 @@
 
 // In `flags`: A is what `falchion_compress` wrote. It serves the whole batch, and only its data and type count.
 #define FALCHION_SPARSE_A 4
+
+// In `flags`: B is packed weights that have `is_reordered` set.
+#define FALCHION_REORDERED_B 8
 
 // As a `leading_dimension`: a distance of 0, so that all rows, or all columns, of an input are the same memory.
 #define FALCHION_REPEATED 4611686018427387904
@@ -140,6 +149,63 @@ typedef struct falchion_plan {
   double predicted_us;
 } falchion_plan;
 
+// How a checkpoint stores a layer. Each gives the sizes of `weight`, `scales` and `zeros`, where g is the number of
+// groups and w the codes in a 32-bit word. Sizes round up.
+typedef uint32_t falchion_format;
+
+// How quantised weights are packed. As the `dtype` of a product's B, it makes that such weights.
+typedef uint32_t falchion_packing;
+
+// The tensors of one layer's weights, in device memory. Start it with `falchion_checkpoint_init`.
+typedef struct falchion_checkpoint {
+  // The size of this struct as the caller was compiled.
+  size_t size;
+  // The layer's outputs.
+  size_t n;
+  // Its inputs.
+  size_t k;
+  // The matrices, such as a layer's experts.
+  size_t batch_count;
+  // The inputs that share a scale, for integers and FALCHION_DENSE. With zero, that takes the packing's usual ones.
+  size_t group_size;
+  // The codes, or the dense values.
+  struct falchion_matrix weight;
+  // The scales.
+  struct falchion_matrix scales;
+  // The zero points.
+  struct falchion_matrix zeros;
+  // NVFP4's one f32.
+  struct falchion_matrix factor;
+  // The group of each input, on the host, or NULL.
+  const int32_t *g_idx;
+  // What those are.
+  falchion_format format;
+  // Of an integer: 4 or 8.
+  uint32_t bits;
+  // What FALCHION_DENSE is quantised to.
+  falchion_packing packing;
+  // 1 if its integers are to have no zero points.
+  uint32_t is_symmetric;
+} falchion_checkpoint;
+
+// What packed weights are. Their bytes may be copied, but another release may arrange them differently.
+typedef struct falchion_packed {
+  // The outputs, or n.
+  size_t rows;
+  // The inputs, or k.
+  size_t columns;
+  // The matrices, which follow each other.
+  size_t batch_count;
+  // The size of all.
+  size_t bytes;
+  // The size of what `falchion_packed_save` writes.
+  size_t saved_bytes;
+  // A product's `b.dtype`.
+  falchion_packing packing;
+  // 1 if they have act-order, so that a product needs FALCHION_REORDERED_B.
+  uint32_t is_reordered;
+} falchion_packed;
+
 // The tensor that a convolution computes from the other two.
 typedef uint32_t falchion_conv_kind;
 
@@ -246,7 +312,7 @@ typedef struct falchion_gemm {
   size_t batch_count;
   // m x k.
   struct falchion_matrix a;
-  // k x n.
+  // k x n. Packed weights have their packing as the `dtype`, and any `batch_stride` but zero if they are a batch.
   struct falchion_matrix b;
   // m x n, of D's type. It may be a copy of `d`; otherwise nothing may share an element with D.
   struct falchion_matrix c;
@@ -268,7 +334,7 @@ typedef struct falchion_gemm {
   falchion_activation activation;
   // What to give up for speed.
   falchion_precision precision;
-  // FALCHION_RESIDUAL, FALCHION_NO_DEPENDENT_LAUNCH and FALCHION_SPARSE_A, joined with `|`.
+  // FALCHION_RESIDUAL, FALCHION_NO_DEPENDENT_LAUNCH, FALCHION_SPARSE_A and FALCHION_REORDERED_B, joined with `|`.
   uint32_t flags;
   // How many `inputs` there are.
   uint32_t input_count;
@@ -331,6 +397,48 @@ typedef struct falchion_grouped_gemm {
 
 // It is all ones, and is not read.
 #define FALCHION_UNIT 1
+
+// n x k of f16, bf16 or f32, to be quantised to nearest.
+#define FALCHION_DENSE 1
+
+// k/w x n, g x n and g x n/w, with zero points stored less one.
+#define FALCHION_GPTQ 2
+
+// The same with zero points as they are.
+#define FALCHION_GPTQ_V2 3
+
+// k x n/w, g x n and g x n/w.
+#define FALCHION_AWQ 4
+
+// `pack-quantized`: n x k/w, n x g and, unless it is absent, n/w x g.
+#define FALCHION_COMPRESSED_TENSORS 5
+
+// n x k of e4m3, and n x 1, or 1 x 1 with FALCHION_EACH_TENSOR.
+#define FALCHION_SCALED_E4M3 6
+
+// n x k/2 and n x k/32, both of u8.
+#define FALCHION_MXFP4 7
+
+// n x k/2 of u8, and n x k/16 of e4m3, which `factor` multiplies.
+#define FALCHION_NVFP4 8
+
+// The same where `factor` divides, as in compressed-tensors.
+#define FALCHION_COMPRESSED_NVFP4 9
+
+// n rows of GGUF's blocks, as u8.
+#define FALCHION_Q4_0 10
+
+// Likewise.
+#define FALCHION_Q8_0 11
+
+// Likewise.
+#define FALCHION_Q4_K 12
+
+// Likewise.
+#define FALCHION_Q5_K 13
+
+// Likewise.
+#define FALCHION_Q6_K 14
 
 // The output y.
 #define FALCHION_FPROP 0
@@ -406,6 +514,39 @@ typedef struct falchion_grouped_gemm {
 
 // Signed 32-bit integer.
 #define FALCHION_S32 9
+
+// `u4`.
+#define FALCHION_PACKED_U4 256
+
+// `u4_g32`.
+#define FALCHION_PACKED_U4_G32 257
+
+// `u4_wide`.
+#define FALCHION_PACKED_U4_WIDE 258
+
+// `u8`.
+#define FALCHION_PACKED_U8 259
+
+// `u8_wide`.
+#define FALCHION_PACKED_U8_WIDE 260
+
+// `e4m3`.
+#define FALCHION_PACKED_E4M3 261
+
+// `mxfp4`.
+#define FALCHION_PACKED_MXFP4 262
+
+// `nvfp4`.
+#define FALCHION_PACKED_NVFP4 263
+
+// `q4_k`.
+#define FALCHION_PACKED_Q4_K 264
+
+// `q5_k`.
+#define FALCHION_PACKED_Q5_K 265
+
+// `q6_k`.
+#define FALCHION_PACKED_Q6_K 266
 
 // Each row is contiguous.
 #define FALCHION_ROW_MAJOR 0
@@ -510,6 +651,29 @@ falchion_status falchion_blas3_run_on(struct falchion_handle *handle,
                                       void *stream,
                                       void *workspace,
                                       size_t workspace_bytes);
+
+// Sets `size`, sets `batch_count` to 1 and `bits` to 4, and zeroes the rest.
+//
+// # Safety
+// `size` is `sizeof *checkpoint`.
+falchion_status falchion_checkpoint_init(struct falchion_checkpoint *checkpoint, size_t size);
+
+// Sets `packed` to what `checkpoint` is once packed. It needs no GPU, and the tensors' data may be NULL.
+//
+// # Safety
+// The structs and `g_idx` are valid during the call.
+falchion_status falchion_checkpoint_shape(const struct falchion_checkpoint *checkpoint, struct falchion_packed *packed);
+
+// Enqueues packing `checkpoint` into `target`, which is aligned to 16 bytes. A NULL stream is the legacy default one.
+// With act-order the call waits for the stream, so it cannot be captured into a graph.
+//
+// # Safety
+// As `falchion_checkpoint_shape`. The device memory must hold what is described, until the work has run.
+falchion_status falchion_pack(struct falchion_handle *handle,
+                              const struct falchion_checkpoint *checkpoint,
+                              void *stream,
+                              void *target,
+                              size_t target_bytes);
 
 // Sets `size`, sets `rank` to 2 and `alpha`, `groups`, `stride` and `dilation` to 1, and zeroes the rest.
 //
@@ -670,6 +834,38 @@ falchion_status falchion_handle_set_tuning(struct falchion_handle *handle, const
 // # Safety
 // `path` is a C string.
 falchion_status falchion_handle_add_spec(struct falchion_handle *handle, const char *path);
+
+// Enqueues writing the values of the weights at `data` to `dense`, of f16, bf16 or f32 and `rows` x `columns`. In 16
+// bits they are those that a product multiplies. A NULL stream is the legacy default one.
+//
+// # Safety
+// The device memory must hold what is described, and the two must not overlap, until the work has run.
+falchion_status falchion_dequantise(struct falchion_handle *handle,
+                                    const struct falchion_packed *packed,
+                                    const void *data,
+                                    const struct falchion_matrix *dense,
+                                    void *stream);
+
+// Turns a host copy of packed weights into `saved_bytes` bytes at `target`, which every later release loads. It
+// needs no GPU.
+//
+// # Safety
+// `data` has the weights' `bytes`, and `target` has `target_bytes`.
+falchion_status falchion_packed_save(const struct falchion_packed *packed,
+                                     const void *data,
+                                     void *target,
+                                     size_t target_bytes);
+
+// Sets `packed` to what saved weights are. Unless `target` is NULL, it also writes their packed bytes there, on the
+// host. It needs no GPU.
+//
+// # Safety
+// `saved` has `saved_bytes`, and `target` has `target_bytes`.
+falchion_status falchion_packed_load(const void *saved,
+                                     size_t saved_bytes,
+                                     struct falchion_packed *packed,
+                                     void *target,
+                                     size_t target_bytes);
 
 // The size of a compressed matrix. It needs no GPU.
 size_t falchion_sparse_bytes(size_t rows, size_t columns);

@@ -22,6 +22,21 @@ pub(crate) fn check_size<T>(size: usize, argument: &str) -> Outcome {
     (size_of::<T>()..=MAX_STRUCT_BYTES).contains(&size).then_some(()).ok_or_else(|| invalid(argument, reason()))
 }
 
+/// Zeroes a struct, and sets its first field to its size.
+///
+/// # Safety
+/// `pointer` is null, or writable for `size` bytes during `'a`. Zero is a value of every field.
+pub(crate) unsafe fn cleared<'a, T>(pointer: *mut T, size: usize, argument: &str) -> Outcome<&'a mut T> {
+    check_pointer(pointer, argument)?;
+    check_size::<T>(size, argument)?;
+    // SAFETY: the caller vouches for `size` bytes, which hold the struct.
+    unsafe {
+        pointer.cast::<u8>().write_bytes(0, size);
+        pointer.cast::<usize>().write(size);
+        Ok(&mut *pointer)
+    }
+}
+
 /// A struct whose first field is its size.
 ///
 /// # Safety

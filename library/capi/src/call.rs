@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use falchion::{Dispatcher, Handle, Operation, Workspace};
 
-use crate::arguments::{check_pointer, check_size, sized};
+use crate::arguments::{check_pointer, check_size, cleared, sized};
 use crate::handle::on_stream;
 use crate::status::{Outcome, falchion_status, report};
 use crate::{falchion_handle, falchion_plan};
@@ -32,17 +32,8 @@ pub(crate) trait Descriptor: Sized {
 /// # Safety
 /// `given` is null, or writable for `size` bytes.
 pub(crate) unsafe fn init<D: Descriptor>(given: *mut D, size: usize) -> falchion_status {
-    report(|| {
-        check_pointer(given, D::ARGUMENT)?;
-        check_size::<D>(size, D::ARGUMENT)?;
-        // SAFETY: the caller vouches for `size` bytes, which hold the struct.
-        unsafe {
-            given.cast::<u8>().write_bytes(0, size);
-            given.cast::<usize>().write(size);
-            (*given).set_defaults();
-        }
-        Ok(())
-    })
+    // SAFETY: the caller vouches for it.
+    report(|| unsafe { cleared(given, size, D::ARGUMENT) }.map(D::set_defaults))
 }
 
 /// # Safety

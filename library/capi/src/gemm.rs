@@ -10,48 +10,10 @@ use crate::call::{self, Descriptor, Purpose};
 use crate::matrices::Matrices;
 use crate::status::{Outcome, falchion_status, invalid};
 use crate::vocabulary::*;
-use crate::{falchion_choice, falchion_handle, falchion_plan};
-
-/// In `flags`: beta * C is added after the activation instead of before it.
-pub const FALCHION_RESIDUAL: u32 = 1;
-/// In `flags`: no kernel starts before the one ahead of it in the stream has finished.
-pub const FALCHION_NO_DEPENDENT_LAUNCH: u32 = 2;
-/// In `flags`: A is what `falchion_compress` wrote. It serves the whole batch, and only its data and type count.
-pub const FALCHION_SPARSE_A: u32 = 4;
-
-/// As a `leading_dimension`: a distance of 0, so that all rows, or all columns, of an input are the same memory.
-pub const FALCHION_REPEATED: usize = 0x4000_0000_0000_0000;
+use crate::{falchion_choice, falchion_handle, falchion_matrix, falchion_plan};
 
 /// Far more than any epilogue has, so a larger count is a mistake.
 const MAX_INPUTS: usize = 64;
-
-/// A matrix, or a batch of them, in device memory. Distances are in elements.
-#[derive(Clone, Copy, PartialEq)]
-#[repr(C)]
-pub struct falchion_matrix {
-    /// The first element, aligned to its own size.
-    pub data: *const c_void,
-    /// The type of the elements.
-    pub dtype: falchion_type,
-    /// Which elements are adjacent.
-    pub layout: falchion_layout,
-    /// Between rows if it is row-major, or else between columns. Zero means packed. An input's may overlap.
-    pub leading_dimension: usize,
-    /// Between the matrices of a batch. With zero, one input serves the whole batch.
-    pub batch_stride: usize,
-}
-
-impl falchion_matrix {
-    /// The shape of one matrix of the batch.
-    pub(crate) fn shape(self, rows: usize, columns: usize, argument: &str) -> Outcome<Shape> {
-        let packed = Shape::new(rows, columns, decode(LAYOUTS, self.layout, "layout", argument)?);
-        Ok(match self.leading_dimension {
-            0 => packed,
-            FALCHION_REPEATED => packed.leading_dimension(0),
-            elements => packed.leading_dimension(elements),
-        })
-    }
-}
 
 /// Adjacent values in device memory that are broadcast over D. It is absent if it is all zero.
 #[derive(Clone, Copy)]
@@ -95,7 +57,7 @@ pub struct falchion_gemm {
     pub batch_count: usize,
     /// m x k.
     pub a: falchion_matrix,
-    /// k x n.
+    /// k x n. Packed weights have their packing as the `dtype`, and any `batch_stride` but zero if they are a batch.
     pub b: falchion_matrix,
     /// m x n, of D's type. It may be a copy of `d`; otherwise nothing may share an element with D.
     pub c: falchion_matrix,
@@ -117,7 +79,7 @@ pub struct falchion_gemm {
     pub activation: falchion_activation,
     /// What to give up for speed.
     pub precision: falchion_precision,
-    /// FALCHION_RESIDUAL, FALCHION_NO_DEPENDENT_LAUNCH and FALCHION_SPARSE_A, joined with `|`.
+    /// FALCHION_RESIDUAL, FALCHION_NO_DEPENDENT_LAUNCH, FALCHION_SPARSE_A and FALCHION_REORDERED_B, joined with `|`.
     pub flags: u32,
     /// How many `inputs` there are.
     pub input_count: u32,
@@ -163,14 +125,16 @@ impl<'a> Views<'a> {
     /// The descriptor's strings and array are valid. If the result is run, so is its device memory.
     pub unsafe fn gemm(&self, dispatcher: &Dispatcher) -> Outcome<Gemm<'a>> {
         let given @ &falchion_gemm { m, n, k, a, b, c, d, beta, flags, .. } = self.gemm;
-        if flags & !(FALCHION_RESIDUAL | FALCHION_NO_DEPENDENT_LAUNCH | FALCHION_SPARSE_A) != 0 {
+        if flags & !(FALCHION_RESIDUAL | FALCHION_NO_DEPENDENT_LAUNCH | FALCHION_SPARSE_A | FALCHION_REORDERED_B) != 0 {
             return Err(invalid("flags", format_args!("{flags:#x} has unknown bits; use constants from falchion.h")));
         }
         let matrices = &self.matrices;
         // SAFETY: the caller vouches for every pointer that is followed here.
         unsafe {
             let output = matrices.output(d, [m, n])?;
-            let product = if flags & FALCHION_SPARSE_A == 0 {
+            let product = if let Some(weights) = matrices.packed(b, [n, k], flags)? {
+                Gemm::packed(matrices.input(a, [m, k], "a")?, weights, output)
+            } else if flags & FALCHION_SPARSE_A == 0 {
                 Gemm::new(matrices.input(a, [m, k], "a")?, matrices.input(b, [k, n], "b")?, output)
             } else {
                 let a =

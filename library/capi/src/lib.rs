@@ -9,11 +9,13 @@
 mod arguments;
 mod blas3;
 mod call;
+mod checkpoint;
 mod conv;
 mod gemm;
 mod grouped;
 mod handle;
 mod matrices;
+mod packed;
 mod plan;
 mod spgemm;
 mod status;
@@ -22,10 +24,13 @@ mod vocabulary;
 use std::ffi::c_char;
 
 pub use blas3::*;
+pub use checkpoint::*;
 pub use conv::*;
 pub use gemm::*;
 pub use grouped::*;
 pub use handle::*;
+pub use matrices::*;
+pub use packed::*;
 pub use plan::*;
 pub use spgemm::*;
 pub use status::*;

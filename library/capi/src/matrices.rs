@@ -2,12 +2,42 @@
 
 use std::ffi::c_void;
 
-use falchion::{Matrix, MatrixMut, Shape};
+use falchion::{Matrix, MatrixMut, PackedMatrix, PackedShape, Shape};
 
 use crate::call::Purpose;
-use crate::falchion_matrix;
 use crate::status::{Outcome, invalid};
-use crate::vocabulary::{TYPES, decode};
+use crate::vocabulary::*;
+
+/// As a `leading_dimension`: a distance of 0, so that all rows, or all columns, of an input are the same memory.
+pub const FALCHION_REPEATED: usize = 0x4000_0000_0000_0000;
+
+/// A matrix, or a batch of them, in device memory. Distances are in elements.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(C)]
+pub struct falchion_matrix {
+    /// The first element, aligned to its own size.
+    pub data: *const c_void,
+    /// The type of the elements.
+    pub dtype: falchion_type,
+    /// Which elements are adjacent.
+    pub layout: falchion_layout,
+    /// Between rows if it is row-major, or else between columns. Zero means packed. An input's may overlap.
+    pub leading_dimension: usize,
+    /// Between the matrices of a batch. With zero, one input serves the whole batch.
+    pub batch_stride: usize,
+}
+
+impl falchion_matrix {
+    /// The shape of one matrix of the batch.
+    pub(crate) fn shape(self, rows: usize, columns: usize, argument: &str) -> Outcome<Shape> {
+        let packed = Shape::new(rows, columns, decode(LAYOUTS, self.layout, "layout", argument)?);
+        Ok(match self.leading_dimension {
+            0 => packed,
+            FALCHION_REPEATED => packed.leading_dimension(0),
+            elements => packed.leading_dimension(elements),
+        })
+    }
+}
 
 /// What the matrices of one operation have in common.
 pub(crate) struct Matrices {
@@ -55,12 +85,47 @@ impl Matrices {
         Ok(unsafe { Matrix::from_raw(self.address(matrix.data, argument)?, dtype, shape) })
     }
 
+    /// B, if it is packed weights of this size.
+    ///
+    /// # Safety
+    /// As [`Self::input`].
+    pub(crate) unsafe fn packed<'a>(
+        &self,
+        b: falchion_matrix,
+        [rows, columns]: [usize; 2],
+        flags: u32,
+    ) -> Outcome<Option<PackedMatrix<'a>>> {
+        let is_reordered = flags & FALCHION_REORDERED_B != 0;
+        let Ok(weights) = decode(PACKINGS, b.dtype, "packing", "b") else {
+            return if is_reordered { Err(invalid("flags", "only a packed B can be reordered")) } else { Ok(None) };
+        };
+        if flags & FALCHION_SPARSE_A != 0 {
+            return Err(invalid("flags", "packed weights multiply a dense A; leave FALCHION_SPARSE_A out"));
+        }
+        let shape =
+            PackedShape::new(weights, rows, columns).batched(if b.batch_stride == 0 { 1 } else { self.b_count });
+        // SAFETY: the caller vouches for the memory.
+        Ok(Some(unsafe { PackedMatrix::from_raw(self.address(b.data, "b")?, shape.reordered(is_reordered)) }))
+    }
+
     /// # Safety
     /// As [`Self::input`].
     pub(crate) unsafe fn output<'a>(&self, d: falchion_matrix, size: [usize; 2]) -> Outcome<MatrixMut<'a>> {
-        let (dtype, shape) = (decode(TYPES, d.dtype, "type", "d")?, self.shape(d, size, "d")?);
         // SAFETY: the caller vouches for the memory.
-        Ok(unsafe { MatrixMut::from_raw(self.address(d.data, "d")?, dtype, shape) })
+        unsafe { self.output_named(d, size, "d") }
+    }
+
+    /// # Safety
+    /// As [`Self::input`].
+    pub(crate) unsafe fn output_named<'a>(
+        &self,
+        matrix: falchion_matrix,
+        size: [usize; 2],
+        argument: &str,
+    ) -> Outcome<MatrixMut<'a>> {
+        let (dtype, shape) = (decode(TYPES, matrix.dtype, "type", argument)?, self.shape(matrix, size, argument)?);
+        // SAFETY: the caller vouches for the memory.
+        Ok(unsafe { MatrixMut::from_raw(self.address(matrix.data, argument)?, dtype, shape) })
     }
 
     /// An input of D's size, or `None` if it is D itself.

@@ -1,6 +1,6 @@
 //! The library's enums as numbers. The numbers never change.
 
-use falchion::{Activation, DataType, Layout, Precision, Raster};
+use falchion::{Activation, DataType, Layout, Precision, Raster, Weights};
 
 use crate::status::{Outcome, invalid};
 
@@ -24,6 +24,31 @@ pub const FALCHION_S8: falchion_type = 7;
 pub const FALCHION_U8: falchion_type = 8;
 /// Signed 32-bit integer.
 pub const FALCHION_S32: falchion_type = 9;
+
+/// How quantised weights are packed. As the `dtype` of a product's B, it makes that such weights.
+pub type falchion_packing = u32;
+/// `u4`.
+pub const FALCHION_PACKED_U4: falchion_packing = 256;
+/// `u4_g32`.
+pub const FALCHION_PACKED_U4_G32: falchion_packing = 257;
+/// `u4_wide`.
+pub const FALCHION_PACKED_U4_WIDE: falchion_packing = 258;
+/// `u8`.
+pub const FALCHION_PACKED_U8: falchion_packing = 259;
+/// `u8_wide`.
+pub const FALCHION_PACKED_U8_WIDE: falchion_packing = 260;
+/// `e4m3`.
+pub const FALCHION_PACKED_E4M3: falchion_packing = 261;
+/// `mxfp4`.
+pub const FALCHION_PACKED_MXFP4: falchion_packing = 262;
+/// `nvfp4`.
+pub const FALCHION_PACKED_NVFP4: falchion_packing = 263;
+/// `q4_k`.
+pub const FALCHION_PACKED_Q4_K: falchion_packing = 264;
+/// `q5_k`.
+pub const FALCHION_PACKED_Q5_K: falchion_packing = 265;
+/// `q6_k`.
+pub const FALCHION_PACKED_Q6_K: falchion_packing = 266;
 
 /// Which elements of a matrix are adjacent.
 pub type falchion_layout = u32;
@@ -79,6 +104,15 @@ pub const FALCHION_RASTER_ALONG_M: falchion_raster = 1;
 /// Across D.
 pub const FALCHION_RASTER_ALONG_N: falchion_raster = 2;
 
+/// In `flags`: beta * C is added after the activation instead of before it.
+pub const FALCHION_RESIDUAL: u32 = 1;
+/// In `flags`: no kernel starts before the one ahead of it in the stream has finished.
+pub const FALCHION_NO_DEPENDENT_LAUNCH: u32 = 2;
+/// In `flags`: A is what `falchion_compress` wrote. It serves the whole batch, and only its data and type count.
+pub const FALCHION_SPARSE_A: u32 = 4;
+/// In `flags`: B is packed weights that have `is_reordered` set.
+pub const FALCHION_REORDERED_B: u32 = 8;
+
 pub(crate) type Numbers<T> = &'static [(u32, T)];
 
 pub(crate) const TYPES: Numbers<DataType> = &[
@@ -91,6 +125,19 @@ pub(crate) const TYPES: Numbers<DataType> = &[
     (FALCHION_S8, DataType::S8),
     (FALCHION_U8, DataType::U8),
     (FALCHION_S32, DataType::S32),
+];
+pub(crate) const PACKINGS: Numbers<Weights> = &[
+    (FALCHION_PACKED_U4, Weights::U4),
+    (FALCHION_PACKED_U4_G32, Weights::U4G32),
+    (FALCHION_PACKED_U4_WIDE, Weights::U4Wide),
+    (FALCHION_PACKED_U8, Weights::U8),
+    (FALCHION_PACKED_U8_WIDE, Weights::U8Wide),
+    (FALCHION_PACKED_E4M3, Weights::E4m3),
+    (FALCHION_PACKED_MXFP4, Weights::Mxfp4),
+    (FALCHION_PACKED_NVFP4, Weights::Nvfp4),
+    (FALCHION_PACKED_Q4_K, Weights::Q4K),
+    (FALCHION_PACKED_Q5_K, Weights::Q5K),
+    (FALCHION_PACKED_Q6_K, Weights::Q6K),
 ];
 pub(crate) const LAYOUTS: Numbers<Layout> =
     &[(FALCHION_ROW_MAJOR, Layout::Row), (FALCHION_COLUMN_MAJOR, Layout::Column)];
@@ -120,4 +167,5 @@ fn every_variant_has_a_number() {
     let variants =
         [DataType::ALL.len() - 1, Layout::ALL.len(), Activation::ALL.len(), Precision::ALL.len(), Raster::ALL.len()];
     assert_eq!(counts, variants);
+    assert_eq!(PACKINGS.len(), Weights::ALL.len());
 }

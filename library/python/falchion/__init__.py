@@ -11,6 +11,7 @@ from falchion._eight_bit import int_mm, scaled_mm
 from falchion._grouped import grouped_mm
 from falchion._linear import linear
 from falchion._matmul import matmul
+from falchion._packed import PackedWeight, quantize
 from falchion._sparse import SparseMatrix, compress, sparse_linear, sparse_mm
 from falchion._spec import Compiled, Epilogue, compile
 from falchion._tuning import load_tuning, tune
@@ -23,6 +24,7 @@ __version__ = _native.VERSION
 __all__ = [
     "Compiled",
     "Epilogue",
+    "PackedWeight",
     "SparseMatrix",
     "compile",
     "compress",
@@ -37,6 +39,7 @@ __all__ = [
     "matmul",
     "max_sms",
     "nn",
+    "quantize",
     "scaled_mm",
     "set_max_sms",
     "sparse_linear",

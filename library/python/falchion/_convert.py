@@ -1,15 +1,18 @@
 """Moves a model's layers onto falchion."""
 
+import functools
 import warnings
 from collections import defaultdict
+from collections.abc import Callable
 from typing import TypeVar
 
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 
-from falchion._checks import FLOATS
-from falchion.nn import Linear
+from falchion._checks import FLOATS, check_on_gpu
+from falchion._packed import PackedWeight, quantize
+from falchion.nn import Linear, PackedLinear
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 
@@ -22,14 +25,26 @@ if torch.distributed.is_available():
     WEIGHT_TYPES += (DTensor,)
 
 
-def convert(model: Model) -> Model:
+def convert(
+    model: Model, weights: str | None = None, *, group_size: int | str | None = None, symmetric: bool = False
+) -> Model:
     """Makes each `torch.nn.Linear` in `model` a `falchion.nn.Linear`, in place, and returns `model`.
 
-    A layer stays the same object, with the same parameters and hooks. A warning lists any that are left alone.
+    A layer stays the same object, with the same parameters and hooks. A warning lists any that are left alone. With
+    `weights`, each becomes a `PackedLinear` instead, whose weight is what `falchion.quantize` makes of these arguments.
     """
     check_model(model)
-    for layer in model.modules():
-        if type(layer) is torch.nn.Linear and obstacle(layer) is None:
+    layers = {
+        name: layer
+        for name, layer in model.named_modules()
+        if type(layer) in (torch.nn.Linear, Linear) and isinstance(layer, torch.nn.Linear) and obstacle(layer) is None
+    }
+    if weights is not None:
+        pack_layers(layers, functools.partial(quantize, weights=weights, group_size=group_size, symmetric=symmetric))
+    elif group_size is not None or symmetric:
+        raise ValueError('argument `weights`: `group_size` and `symmetric` need it, such as "u4"')
+    else:
+        for layer in layers.values():
             layer.__class__ = Linear
     names = defaultdict(list)
     for name, reason in unconverted(model).items():
@@ -40,6 +55,25 @@ def convert(model: Model) -> Model:
             message += f"\n  {', '.join(its[:NAMES_SHOWN])}{', ...' if len(its) > NAMES_SHOWN else ''}: {reason}"
         warnings.warn(message, stacklevel=2)
     return model
+
+
+def pack_layers(layers: dict[str, torch.nn.Linear], pack: Callable[[Tensor], PackedWeight]) -> None:
+    """Every layer is checked before any changes. Each dense weight is then let go as soon as it is packed."""
+    tied = defaultdict(list)
+    for name, layer in layers.items():
+        weight = layer.weight
+        if type(weight) not in (torch.nn.Parameter, Tensor):
+            raise TypeError(f"argument `model`: {name}.weight is a {type(weight).__name__}; quantise before sharding")
+        if not weight.is_meta:
+            check_on_gpu(f"model.{name}", weight, name, weight)
+        pack(torch.empty_like(weight, device="meta"))
+        tied[id(weight)].append(layer)
+    for sharers in tied.values():
+        packed = pack(sharers[0].weight)
+        packed.data = torch.nn.Parameter(packed.data, requires_grad=False)
+        for layer in sharers:
+            layer.__class__ = PackedLinear
+            layer.packed = packed  # type: ignore[assignment]
 
 
 def unconverted(model: torch.nn.Module) -> dict[str, str]:
@@ -67,7 +101,7 @@ def obstacle(layer: torch.nn.Module) -> str | None:
         return "it multiplies by its weights itself"
     if not isinstance(layer, torch.nn.Linear):
         return None
-    if type(layer) is not torch.nn.Linear:
+    if type(layer) not in (torch.nn.Linear, Linear):
         return f"it is a {type(layer).__name__}, which may compute something else"
     if "forward" in vars(layer):
         return "its forward has been replaced"

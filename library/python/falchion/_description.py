@@ -50,9 +50,30 @@ class Triangle(NamedTuple):
     diagonal: str
 
 
+class Packing(NamedTuple):
+    weights: str
+    rows: int
+    columns: int
+    batch_count: int
+    is_reordered: bool
+
+
 class Form(NamedTuple):
     kind: str
-    details: Geometry | Triangle | None = None
+    details: Geometry | Triangle | Packing | None = None
+
+
+class Recipe(NamedTuple):
+    """A checkpoint. `src/weights.rs` explains the fields."""
+
+    format: str
+    word: str = ""
+    bits: int = 4
+    inputs: int = 0
+    group_size: int = 0
+    is_symmetric: bool = False
+    g_idx: Sequence[int] | None = None
+    tensors: Sequence[tuple[Matrix, int]] = ()
 
 
 class Options(NamedTuple):

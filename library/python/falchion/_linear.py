@@ -8,6 +8,7 @@ from torch import Tensor
 from falchion import _activation, _gpu
 from falchion._checks import (
     FLOATS,
+    HALVES,
     check_depth,
     check_dimensions,
     check_dtype,
@@ -17,14 +18,15 @@ from falchion._checks import (
     check_same_dtype,
     check_tensor,
 )
-from falchion._description import Call, Options, as_rows, operand, per_column
+from falchion._description import Call, Form, Operand, Options, as_rows, operand, per_column
 from falchion._matmul import MATMUL, OUTER_SUM
 from falchion._operator import Context, Gradient, Operator, deliver, needs_gradient, save_factors
+from falchion._packed import PackedWeight, as_b, describe
 
 
 def linear(
     x: Tensor,
-    weight: Tensor,
+    weight: Tensor | PackedWeight,
     bias: Tensor | None = None,
     *,
     activation: _activation.Name | None = None,
@@ -34,16 +36,23 @@ def linear(
     """`activation(x @ weight.T + bias) + residual`, in float16, bfloat16, float32 or float64.
 
     It is one kernel, unless a gradient needs the activation's argument, or the activation is the exact `"gelu"`.
-    `out` may be `residual` itself.
+    `out` may be `residual` itself. A `PackedWeight` takes float16 or bfloat16, and gets no gradient.
     """
     check_tensor("x", x)
-    check_tensor("weight", weight)
+    if isinstance(weight, PackedWeight):
+        check_dimensions("x", x, 1)
+        if weight.dim() != 2:
+            raise ValueError("argument `weight`: it has a matrix for each expert; multiply it with grouped_mm")
+        check_depth("weight", weight.shape, -1, x.shape[-1], "x")
+    else:
+        check_tensor("weight", weight)
     if bias is not None:
         check_tensor("bias", bias)
     if residual is not None:
         check_tensor("residual", residual)
     if out is None and _gpu.is_autocasting():
-        x, weight, bias = _gpu.autocast(x), _gpu.autocast(weight), _gpu.autocast(bias)
+        x, bias = _gpu.autocast(x), _gpu.autocast(bias)
+        weight = weight if isinstance(weight, PackedWeight) else _gpu.autocast(weight)
         # A residual stream keeps its precision, as it would beside PyTorch's layer.
         if residual is not None and residual.dtype != x.dtype:
             return add("residual", linear(x, weight, bias, activation=activation), residual)
@@ -52,30 +61,54 @@ def linear(
     if activation is not None:
         function = _activation.named(activation)
         code = function.code
-        is_fused = is_fused and function.fused is not None and not needs_gradient(x, weight, bias)
+        is_fused = is_fused and function.fused is not None and not needs_gradient(x, tensor_in(weight), bias)
     if not is_fused:
         check_optional("out", out)
         result = in_steps(x, weight, bias, activation, residual)
         return result if out is None else deliver(result, out)
-    if out is not None:
-        return LINEAR.into(out, x, weight, code, bias, residual, accumulated=residual)
-    return LINEAR(x, weight, code, bias, residual)
+    return product(x, weight, code, bias, residual, out)
+
+
+def tensor_in(weight: Tensor | PackedWeight) -> Tensor:
+    return weight.data if isinstance(weight, PackedWeight) else weight
+
+
+def product(
+    x: Tensor,
+    weight: Tensor | PackedWeight,
+    code: int,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    out: Tensor | None = None,
+) -> Tensor:
+    args: tuple[object, ...]
+    if isinstance(weight, PackedWeight):
+        operator = PACKED_LINEAR
+        args = x, weight.data, code, bias, residual, weight.packing, weight.shape[0], weight.is_reordered
+    else:
+        operator, args = LINEAR, (x, weight, code, bias, residual)
+    return operator(*args) if out is None else operator.into(out, *args, accumulated=residual)
 
 
 def in_steps(
-    x: Tensor, weight: Tensor, bias: Tensor | None, activation: _activation.Name | None, residual: Tensor | None
+    x: Tensor,
+    weight: Tensor | PackedWeight,
+    bias: Tensor | None,
+    activation: _activation.Name | None,
+    residual: Tensor | None,
 ) -> Tensor:
     """The same, with PyTorch doing what the epilogue cannot."""
-    check_dimensions("weight", weight, 1, 2)
+    if isinstance(weight, Tensor):
+        check_dimensions("weight", weight, 1, 2)
     check_same_dtype("bias", bias, x.dtype, "x")
     check_same_dtype("residual", residual, x.dtype, "x")
-    if weight.dim() == 1:
+    if isinstance(weight, Tensor) and weight.dim() == 1:
         result = add("bias", LINEAR(x, weight.unsqueeze(0), 0, None, None).squeeze(-1), bias)
     elif bias is not None and bias.dim() > 1:
         check_expands("bias", bias, (*x.shape[:-1], weight.shape[0]))
-        result = LINEAR(x, weight, 0, None, bias)
+        result = product(x, weight, 0, None, bias)
     else:
-        result = LINEAR(x, weight, 0, bias, None)
+        result = product(x, weight, 0, bias, None)
     return add("residual", _activation.named(activation).apply(result), residual)
 
 
@@ -90,23 +123,33 @@ def add(name: str, result: Tensor, term: Tensor | None) -> Tensor:
 
 def allocate(x: Tensor, weight: Tensor, activation: int, bias: Tensor | None, residual: Tensor | None) -> Tensor:
     check_dtype("x", x.dtype, FLOATS)
-    for name, tensor in (("weight", weight), ("bias", bias), ("residual", residual)):
-        check_same_dtype(name, tensor, x.dtype, "x")
+    check_same_dtype("weight", weight, x.dtype, "x")
     check_dimensions("x", x, 1)
     check_dimensions("weight", weight, 2, 2)
     check_depth("weight", weight.shape, -1, x.shape[-1], "x")
-    shape = (*x.shape[:-1], weight.shape[0])
-    check_expands("bias", bias, shape[-1:])
-    check_expands("residual", residual, shape)
+    return new_result(x, weight.shape[0], bias, residual)
+
+
+def new_result(x: Tensor, outputs: int, bias: Tensor | None, residual: Tensor | None) -> Tensor:
+    shape = (*x.shape[:-1], outputs)
+    for name, tensor, whole in (("bias", bias, shape[-1:]), ("residual", residual, shape)):
+        check_same_dtype(name, tensor, x.dtype, "x")
+        check_expands(name, tensor, whole)
     return x.new_empty(shape)
 
 
 def lower(
     result: Tensor, x: Tensor, weight: Tensor, activation: int, bias: Tensor | None, residual: Tensor | None
 ) -> Call:
+    return call(result, x, operand(weight.mT), activation, bias, residual)
+
+
+def call(
+    result: Tensor, x: Tensor, b: Operand | None, activation: int, bias: Tensor | None, residual: Tensor | None
+) -> Call:
     operands = {
         "a": operand(as_rows(x)),
-        "b": operand(weight.mT),
+        "b": b,
         "bias": per_column(bias),
         "c": None if residual is None else operand(as_rows(residual.expand_as(result))),
         "d": operand(as_rows(result)),
@@ -144,4 +187,59 @@ LINEAR = Operator(
     allocate,
     lower,
     gradient=Gradient(save, backward),
+)
+
+
+def allocate_packed(
+    x: Tensor,
+    data: Tensor,
+    activation: int,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    packing: str,
+    outputs: int,
+    is_reordered: bool,
+) -> Tensor:
+    check_dtype("x", x.dtype, HALVES)
+    check_dimensions("x", x, 1)
+    return new_result(x, outputs, bias, residual)
+
+
+def lower_packed(
+    result: Tensor,
+    x: Tensor,
+    data: Tensor,
+    activation: int,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    packing: str,
+    outputs: int,
+    is_reordered: bool,
+) -> Call:
+    described = describe(packing, (outputs, x.shape[-1]), is_reordered)
+    return call(result, x, as_b(data, described), activation, bias, residual)._replace(form=Form("gemm", described))
+
+
+def save_packed(ctx: Context, inputs: Sequence[Any], output: Tensor) -> None:
+    x, data, ctx.activation, bias, _, weights, outputs, is_reordered = inputs
+    ctx.facts = weights, (outputs, x.shape[-1]), is_reordered
+    ctx.save_for_backward(data, *((x, bias) if ctx.activation else ()))
+
+
+def backward_packed(ctx: Context, grad: Tensor) -> tuple[Tensor | None, ...]:
+    """The dense weights exist only while they are multiplied."""
+    (data, *others), needs, grad_sum = ctx.saved_tensors, ctx.needs_input_grad, grad
+    weight = PackedWeight(data, *ctx.facts)
+    if others:
+        grad_sum = _activation.coded(ctx.activation).derivative(grad, product(others[0], weight, 0, others[1], None))
+    grad_x = MATMUL(grad_sum, weight.dequantize(grad.dtype)) if needs[0] else None
+    return grad_x, None, None, grad_sum if needs[3] else None, grad if needs[4] else None, None, None, None
+
+
+PACKED_LINEAR = Operator(
+    "packed_linear(Tensor x, Tensor weight, int activation, Tensor? bias, Tensor? residual,"
+    " str packing, SymInt outputs, bool is_reordered) -> Tensor",
+    allocate_packed,
+    lower_packed,
+    gradient=Gradient(save_packed, backward_packed),
 )

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import torch
 
 from falchion import _gpu, _native, _runner
-from falchion._checks import FLOATS, check_dtype, check_number, check_on_gpu
-from falchion._description import TYPE_NAMES, Matrix
-from falchion.nn import Linear
+from falchion._checks import FLOATS, HALVES, check_dtype, check_number, check_on_gpu
+from falchion._description import TYPE_NAMES, Matrix, Packing
+from falchion.nn import Linear, PackedLinear
 
 Rows = int | range | Iterable[int | range]
 
@@ -23,6 +23,7 @@ class Product(NamedTuple):
     precision: str
     # The first and the last m, in place of its own.
     rows: tuple[int, int] | None = None
+    weights: str | None = None
 
 
 def tune(
@@ -76,11 +77,14 @@ def load_tuning(path: str | os.PathLike[str]) -> None:
 def of_function(work: Callable[[], object]) -> list[Product]:
     with _runner.recording() as calls:
         work()
-    products = [
-        Product(matrices["a"], matrices["b"], matrices["d"], options.precision)
-        for device, form, matrices, options in calls
-        if form.kind == "gemm" and options.custom is None and matrices["a"].columns and device == _gpu.current_device()
-    ]
+    products = []
+    for device, (kind, packing), matrices, options in calls:
+        if kind == "gemm" and options.custom is None and matrices["a"].columns and device == _gpu.current_device():
+            a, b, d = (matrices[role] for role in "abd")
+            if isinstance(packing, Packing):
+                b = Matrix(a.dtype, a.columns, d.columns, "column", a.columns)
+            weights = packing.weights if isinstance(packing, Packing) else None
+            products.append(Product(a, b, d, options.precision, weights=weights))
     return list(dict.fromkeys(products))
 
 
@@ -92,13 +96,20 @@ def of_layers(model: torch.nn.Module, rows: Rows | None) -> list[Product]:
             raise ValueError(f"argument `rows`: it is {rows!r}, but a model needs counts, or ranges like range(1, 257)")
         spans.append((span[0], span[-1]))
     products = []
-    for weight in (layer.weight for layer in model.modules() if isinstance(layer, Linear)):
+    for layer in (layer for layer in model.modules() if isinstance(layer, Linear)):
+        weight, packing = layer.weight, layer.packing if isinstance(layer, PackedLinear) else None
         check_on_gpu("work", weight, "work", weight)
-        dtype = torch.get_autocast_dtype(_gpu.DEVICE_TYPE) if _gpu.is_autocasting() else weight.dtype
+        dtype = weight.dtype if packing is None else activations_of(model)
+        dtype = torch.get_autocast_dtype(_gpu.DEVICE_TYPE) if _gpu.is_autocasting() else dtype
         check_dtype("work", dtype, FLOATS)
         if weight.get_device() == _gpu.current_device() and weight.numel():
-            name, (n, k) = TYPE_NAMES[dtype], weight.shape
+            name, n, k = TYPE_NAMES[dtype], layer.out_features, layer.in_features
             matrices = Matrix(name, 1, k, "row", k), Matrix(name, k, n, "column", k), Matrix(name, 1, n, "row", n)
             precision = "tf32" if dtype == torch.float32 and _gpu.matmul_allows_tf32() else "full"
-            products += [Product(*matrices, precision, span) for span in spans]
+            products += [Product(*matrices, precision, span, packing) for span in spans]
     return list(dict.fromkeys(products))
+
+
+def activations_of(model: torch.nn.Module) -> torch.dtype:
+    """What its packed layers are taken to multiply: the 16-bit type of its other parameters, or else bfloat16."""
+    return next((it.dtype for it in model.parameters() if it.dtype in HALVES), torch.bfloat16)

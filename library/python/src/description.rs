@@ -3,7 +3,10 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
-use falchion::{Activation, ConvKind, ConvShape, DataType, Diagonal, Fill, Kind, Layout, Precision, Shape, Side};
+use falchion::{
+    Activation, ConvKind, ConvShape, DataType, Diagonal, Fill, Kind, Layout, PackedShape, Precision, Shape, Side,
+    Weights,
+};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -74,6 +77,21 @@ impl Matrix {
     }
 }
 
+#[derive(Clone, Copy, FromPyObject)]
+pub struct Packing {
+    pub weights: Word<Weights>,
+    rows: usize,
+    columns: usize,
+    batch_count: usize,
+    is_reordered: bool,
+}
+
+impl Packing {
+    pub fn shape(self) -> PackedShape {
+        PackedShape::new(self.weights.0, self.rows, self.columns).batched(self.batch_count).reordered(self.is_reordered)
+    }
+}
+
 #[derive(FromPyObject)]
 pub struct Geometry<const RANK: usize> {
     pub conv_kind: Word<ConvKind>,
@@ -109,9 +127,12 @@ pub struct Triangle {
 
 /// The kind of operation, with what only that kind has.
 pub enum Form {
-    Dense,
+    /// These two say what B is, if it is packed.
+    Dense(Option<Packing>),
+    Grouped(Option<Packing>),
     Sparse,
-    Grouped,
+    /// D gets the values of B.
+    Dequantise(Packing),
     Conv2d(Geometry<2>),
     Conv3d(Geometry<3>),
     RankK(Triangle),
@@ -125,10 +146,14 @@ impl FromPyObject<'_, '_> for Form {
 
     fn extract(description: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
         let details = description.getattr("details")?;
-        Ok(match description.getattr("kind")?.extract::<Word<Kind>>()?.0 {
-            Kind::Gemm => Self::Dense,
+        let kind = description.getattr("kind")?;
+        if kind.eq("dequantise")? {
+            return Ok(Self::Dequantise(details.extract()?));
+        }
+        Ok(match kind.extract::<Word<Kind>>()?.0 {
+            Kind::Gemm => Self::Dense(details.extract()?),
             Kind::SparseGemm => Self::Sparse,
-            Kind::GroupedGemm => Self::Grouped,
+            Kind::GroupedGemm => Self::Grouped(details.extract()?),
             Kind::Conv2d => Self::Conv2d(details.extract()?),
             Kind::Conv3d => Self::Conv3d(details.extract()?),
             Kind::RankK => Self::RankK(details.extract()?),

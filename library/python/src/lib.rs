@@ -10,6 +10,7 @@ mod operation;
 mod spec;
 mod tensors;
 mod tuning;
+mod weights;
 
 #[pyo3::pymodule]
 mod _native {
@@ -21,6 +22,8 @@ mod _native {
     use crate::tensors::Tensors;
     #[pymodule_export]
     use crate::tuning::{load_tuning, tune};
+    #[pymodule_export]
+    use crate::weights::{load_packed, pack, packed_bytes, save_packed};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -5,13 +5,13 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use falchion::{
-    Blas3, Choice, Conv, ConvKind, Error, Gemm, GroupRows, GroupedGemm, Handle, Matrix, MatrixMut, OnStream, Result,
-    SparseMatrix, Workspace,
+    Blas3, Choice, Conv, ConvKind, Error, Gemm, GroupRows, GroupedGemm, Handle, Matrix, MatrixMut, OnStream,
+    PackedMatrix, Result, SparseMatrix, Workspace,
 };
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-use crate::description::{self, Form, Geometry, Options, Role, Word};
+use crate::description::{self, Form, Geometry, Options, Packing, Role, Word};
 use crate::error::exception;
 use crate::handles;
 
@@ -38,9 +38,10 @@ impl Operation {
     #[new]
     fn new(form: Form, operands: Vec<(Word<Role>, description::Matrix)>, options: Options) -> PyResult<Self> {
         let operation = Self { form, operands, options };
-        let ends = matches!(operation.form, Form::Grouped).then_some(Role::Ends);
+        let ends = matches!(operation.form, Form::Grouped(_)).then_some(Role::Ends);
+        let a = (!matches!(operation.form, Form::Dequantise(_))).then_some(Role::A);
         let b = (!matches!(operation.form, Form::RankK(_))).then_some(Role::B);
-        match [Role::A, Role::D].into_iter().chain(b).chain(ends).all(|role| operation.position(&role).is_some()) {
+        match [a, b, ends, Some(Role::D)].iter().flatten().all(|role| operation.position(role).is_some()) {
             true => Ok(operation),
             false => Err(PyValueError::new_err("the operation lacks one of its operands")),
         }
@@ -105,11 +106,12 @@ impl<'a> Call<'a> {
     fn run(&self) -> Result<usize> {
         let (a, b, d) = (|| self.input(&Role::A), || self.input(&Role::B), || self.output());
         match &self.operation.form {
-            Form::Dense => self.enqueue(&self.gemm(Gemm::new(a(), b(), d())).choice(self.choice)),
+            &Form::Dense(packing) => self.enqueue(&self.product(packing).choice(self.choice)),
+            &Form::Dequantise(packing) => self.stream.dequantise(&self.packed(packing), d()).map(|()| 0),
             Form::Sparse => self.enqueue(&self.gemm(Gemm::sparse(self.sparse(), b(), d())).choice(self.choice)),
-            Form::Grouped => {
+            &Form::Grouped(packing) => {
                 let rows = GroupRows::DeviceEnds(self.input(&Role::Ends));
-                self.enqueue(&GroupedGemm::stacked(self.gemm(Gemm::new(a(), b(), d())), rows).choice(self.choice))
+                self.enqueue(&GroupedGemm::stacked(self.product(packing), rows).choice(self.choice))
             }
             Form::Conv2d(geometry) => self.enqueue(&self.conv(geometry)),
             Form::Conv3d(geometry) => self.enqueue(&self.conv(geometry)),
@@ -153,6 +155,19 @@ impl<'a> Call<'a> {
         let (address, matrix) = self.operand(&Role::A);
         // SAFETY: see the type.
         unsafe { SparseMatrix::from_raw(address, matrix.dtype.0, matrix.shape().rows(), matrix.shape().columns()) }
+    }
+
+    fn packed(&self, packing: Packing) -> PackedMatrix<'a> {
+        // SAFETY: see the type.
+        unsafe { PackedMatrix::from_raw(self.operand(&Role::B).0, packing.shape()) }
+    }
+
+    fn product(&self, packing: Option<Packing>) -> Gemm<'a> {
+        let (a, d) = (self.input(&Role::A), self.output());
+        self.gemm(match packing {
+            Some(packing) => Gemm::packed(a, self.packed(packing), d),
+            None => Gemm::new(a, self.input(&Role::B), d),
+        })
     }
 
     fn output(&self) -> MatrixMut<'a> {

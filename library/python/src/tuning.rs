@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use falchion::{Dispatcher, Precision};
+use falchion::{Dispatcher, Precision, Weights};
 use falchion_tuner::{Error, Problem, Progress, Tuner, Winners};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
@@ -22,6 +22,7 @@ pub struct Product {
     precision: Word<Precision>,
     /// The first and the last m, in place of its own.
     rows: Option<(usize, usize)>,
+    weights: Option<Word<Weights>>,
 }
 
 impl Product {
@@ -29,6 +30,7 @@ impl Product {
         let sizes = [self.d.rows, self.d.columns, self.a.columns];
         let [a, b, d] = [self.a, self.b, self.d].map(|matrix| (matrix.dtype.0, matrix.layout.0));
         let problem = Problem::gemm(sizes, a, b, d).batch_count(self.d.batch_count).precision(self.precision.0);
+        let problem = self.weights.into_iter().fold(problem, |problem, Word(weights)| problem.weights(weights));
         self.rows.into_iter().fold(problem, |problem, (first, last)| problem.m_range(first..=last))
     }
 }

@@ -106,9 +106,10 @@ impl Floors {
         let (repacks, repacked_bytes) = Work::repacks([fit].into_iter());
         let time_us = |bytes| bytes / (bytes_per_us * C.memory_efficiency);
         let read_us = [problem.a, problem.b].map(|operand| time_us(operand.bytes()));
-        let prefetched_us = (C.prefetch_gain * (problem.a.dense_bytes() + problem.b.dense_bytes()) / bytes_per_us).min(
-            C.prefetch_gain * 2.0 * f64::from(device.multiprocessors) * crate::plan::PREFETCH_BYTES / bytes_per_us,
-        );
+        let prefetched_us =
+            (C.prefetch_gain * (problem.a.unpruned_bytes() + problem.b.unpruned_bytes()) / bytes_per_us).min(
+                C.prefetch_gain * 2.0 * f64::from(device.multiprocessors) * crate::plan::PREFETCH_BYTES / bytes_per_us,
+            );
         Self {
             size: [problem.m, problem.n, problem.k],
             batch_count: problem.batch_count.into(),

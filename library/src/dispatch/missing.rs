@@ -64,13 +64,8 @@ fn spec_entry(problem: &Problem, arch: Arch) -> Result<String, String> {
     let (kind, is_narrow) = (problem.kind(), problem.types.a.bytes() == 1);
     let pass = problem.conv_kind();
     rules::check_types(kind, pass, arch, problem.types, problem.accumulation).map_err(|refusal| refusal.message)?;
-    if let Some(weights) = problem.weights() {
-        rules::check_weights(kind, arch, problem.types).map_err(|refusal| refusal.message)?;
-        let (Types { a, d, .. }, d_layout) = (problem.types, problem.d.shape.layout.transposed());
-        return Ok(format!(
-            "{{operation: {kind}, arch: {arch}, types: {{a: {a}, d: {d}}}, weights: {weights}, \
-             layouts: {{a: row, b: column, d: {d_layout}}}, tile: 128x64x128}}"
-        ));
+    if problem.weights().is_some() {
+        rules::check_weights(kind, problem.types).map_err(|refusal| refusal.message)?;
     }
     let needs_wgmma =
         matches!(kind, Kind::GroupedGemm | Kind::SparseGemm) || problem.types.a.is_fp8() || pass.is_some() && is_narrow;
@@ -78,6 +73,13 @@ fn spec_entry(problem: &Problem, arch: Arch) -> Result<String, String> {
         return Err(format!(
             "{kind} of {} needs Hopper's instructions; use a dense product of f16 or bf16",
             problem.types.a
+        ));
+    }
+    if let Some(weights) = problem.weights() {
+        let Types { a, d, .. } = problem.types;
+        return Ok(format!(
+            "{{operation: {kind}, arch: {arch}, types: {{a: {a}, d: {d}}}, weights: {weights}, \
+             layouts: {{a: row, b: column, d: column}}, tile: 64x32x128, stages: 4}}"
         ));
     }
     let swaps = matches!(problem.form, Form::Grouped(_)) || kind == Kind::Gemm && problem.d.shape.layout == Column;

@@ -4,7 +4,7 @@ mod missing;
 mod planning;
 mod search;
 
-use falchion_core::{Format, SideData};
+use falchion_core::{Arch, Format, SideData};
 use missing::Obstacle;
 use planning::Planning;
 use search::Index;
@@ -139,16 +139,21 @@ impl Dispatcher {
         self.rank(&problem, choice)
     }
 
-    /// The helper that packs an operand with this side data, and a kernel that comes with it.
-    pub(crate) fn helper(&self, side_data: SideData) -> Result<(&'static Kernel, &'static Binary)> {
-        let mut readers =
-            self.kernels.iter().filter(|kernel| Format::of(kernel.instance())[0].side_data == Some(side_data));
-        readers.find_map(|&kernel| Some((kernel, kernel.helper?))).ok_or_else(|| {
+    /// The helper that packs an operand with this side data on this GPU, and the architecture that it is for.
+    pub(crate) fn helper(&self, side_data: SideData) -> Result<(Arch, &'static Binary)> {
+        let readers = self.kernels.iter().filter(|it| Format::of(it.instance())[0].side_data == Some(side_data));
+        let helpers: Vec<_> = readers.filter_map(|kernel| Some((kernel.instance().arch, kernel.helper?))).collect();
+        let present = self.device.compute_capability;
+        let able = helpers.iter().copied().filter(|(arch, _)| arch.runs_on(present));
+        able.max_by_key(|&(arch, _)| arch).ok_or_else(|| {
             let (name, feature) = match side_data {
                 SideData::Metadata => ("spgemm", "spgemm"),
                 SideData::Scales(weights) => (weights.name(), "quantised"),
             };
-            Error::Unsupported(format!("this build has no {name} kernel; enable falchion's cargo feature `{feature}`"))
+            Error::Unsupported(match helpers.iter().map(|&(arch, _)| arch).min() {
+                Some(arch) => format!("this build's {name} kernels need {arch}, but the GPU is sm_{present}"),
+                None => format!("this build has no {name} kernel; enable falchion's cargo feature `{feature}`"),
+            })
         })
     }
 

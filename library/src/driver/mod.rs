@@ -10,7 +10,7 @@ mod launch;
 mod memory;
 mod query;
 mod tensor_map;
-mod word;
+mod transfer;
 
 use std::ptr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -22,7 +22,7 @@ pub(crate) use capture::is_capturing;
 pub(crate) use functions::Functions;
 pub(crate) use lanes::Lanes;
 pub(crate) use launch::Prepared;
-pub(crate) use word::{read_when_done, set_all_bits};
+pub(crate) use transfer::{read_when_done, set_bytes, write_and_wait};
 
 use crate::device::CudaVersion;
 use crate::{Error, Result};

@@ -66,32 +66,26 @@ impl OnStream<'_> {
         check_type(dense.dtype, "dense")?;
         dense.check("dense")?;
         ensure!(batch_count == 1, "dense", "it is a batch of {batch_count}; compress one matrix at a time");
-        check_room(target, PATCH, [rows, columns], "target")?;
+        check_room(target, PATCH.matrix_bytes(rows, columns), [rows, columns], "target")?;
         let mut uses = Uses::new(stream);
         let (source, target) = (uses.admit(&dense.memory, "dense")?, uses.admit(target, "target")?);
         if dense.shape.is_empty() {
             return Ok(());
         }
-        let (kernel, binary) = self.handle.dispatcher().helper(SideData::Metadata)?;
+        let helper = self.handle.dispatcher().helper(SideData::Metadata)?;
         self.bind()?;
         ensure!(!driver::is_capturing(stream)?, "self", "its stream is being captured; compress before that");
 
-        let launch = |patches, fault| Launch {
-            binary,
-            arch: kernel.instance().arch,
-            blocks: (SparseMatrix::bytes(rows, columns) / PATCH_BYTES as usize) as u32,
-            cluster_blocks: 1,
-            threads: PATCH_THREADS,
-            smem_bytes: 0,
-            dependent: false,
-            arguments: Arguments::new(Compress {
-                dense: dense.operand().params(source),
-                rows: rows as u32,
-                columns: columns as u32,
-                patches_across: Divisor::new(PATCH.grid(rows, columns)[1] as u32),
-                patches,
-                fault,
-            }),
+        let blocks = (SparseMatrix::bytes(rows, columns) / PATCH_BYTES as usize) as u32;
+        let params = Compress {
+            dense: dense.operand().params(source),
+            rows: rows as u32,
+            columns: columns as u32,
+            patches_across: Divisor::new(PATCH.grid(rows, columns)[1] as u32),
+            ..Compress::default()
+        };
+        let launch = |patches, fault| {
+            Launch::of_helper(helper, blocks, PATCH_THREADS, Arguments::new(Compress { patches, fault, ..params }))
         };
         let State { functions, lanes, .. } = &mut *lock(&self.handle.state);
         let needs = Needs { workspace_bytes: size_of::<u64>(), ..Needs::default() };
@@ -100,7 +94,7 @@ impl OnStream<'_> {
             // SAFETY: both views were checked above for their extents and for this stream, and the fault is in
             // the handle's own workspace.
             lanes.with(stream, needs, |Scratch { workspace: fault, .. }, lane| unsafe {
-                driver::set_all_bits(stream, fault)?;
+                driver::set_bytes(stream, fault, u8::MAX, size_of::<u64>())?;
                 Prepared::new(launch(0, fault), functions)?.enqueue(stream, lane)?;
                 match driver::read_when_done(stream, fault)? {
                     u64::MAX => Prepared::new(launch(target, fault), functions)?.enqueue(stream, lane),

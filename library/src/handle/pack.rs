@@ -1,24 +1,24 @@
 //! Packs quantised weights, and turns them back.
 
-use falchion_core::params::{PackWeights, Source};
+use falchion_core::SideData;
 use falchion_core::weights::PACK_THREADS;
-use falchion_core::{DataType, SideData, Weights};
 
 use super::State;
-use crate::driver::{Prepared, lock};
+use crate::driver::{self, Prepared, lock};
 use crate::error::ensure;
 use crate::memory::{Memory, Uses};
-use crate::op::input::check_room;
-use crate::op::packed::{params, patch};
+use crate::op::weights::Passes;
 use crate::plan::{Arguments, Launch, Needs};
-use crate::{BufferMut, Checkpoint, Error, Handle, MatrixMut, OnStream, PackedMatrix, Result, Shape};
+use crate::{BufferMut, Checkpoint, Handle, MatrixMut, OnStream, PackedMatrix, PackedShape, Result};
 
 impl Handle {
-    /// Packs a checkpoint's weights into the first [`PackedMatrix::bytes`] of `target`, with no change of value.
+    /// Packs a checkpoint's weights into the first [`PackedShape::bytes`] of `target`, with no change of value.
+    ///
+    /// With [act-order](Checkpoint::g_idx), the call waits for the stream, so it cannot be captured into a graph.
     ///
     /// # Errors
-    /// [`Error::InvalidArgument`], [`Error::Unsupported`] without a kernel of that packing for this GPU, or
-    /// [`Error::Driver`].
+    /// [`Error::InvalidArgument`](crate::Error::InvalidArgument), [`Error::Unsupported`](crate::Error::Unsupported)
+    /// without a kernel of that packing for this GPU, or [`Error::Driver`](crate::Error::Driver).
     pub fn pack(&self, checkpoint: &Checkpoint<'_>, target: &mut impl BufferMut<u8>) -> Result<()> {
         self.on(self.stream()).pack(checkpoint, target)
     }
@@ -29,15 +29,6 @@ impl Handle {
     /// As [`pack`](Self::pack).
     pub fn dequantise(&self, packed: &PackedMatrix<'_>, dense: MatrixMut<'_>) -> Result<()> {
         self.on(self.stream()).dequantise(packed, dense)
-    }
-
-    /// Writes the weights' records, row after row, into the first [`PackedMatrix::record_bytes`] of `target`. No kernel
-    /// owns that layout, and [`Checkpoint::records`] reads it.
-    ///
-    /// # Errors
-    /// As [`pack`](Self::pack).
-    pub fn unpack(&self, packed: &PackedMatrix<'_>, target: &mut impl BufferMut<u8>) -> Result<()> {
-        self.on(self.stream()).unpack(packed, target)
     }
 }
 
@@ -63,11 +54,11 @@ impl OnStream<'_> {
     }
 
     fn pack_into(self, checkpoint: &Checkpoint<'_>, target: &Memory<'_>) -> Result<()> {
-        check_room(target, patch(checkpoint.weights()), checkpoint.size(), "target")?;
+        checkpoint.shape().check_room(target, "target")?;
         let mut uses = Uses::new(self.stream);
-        let params = checkpoint.params(|tensor, name| uses.admit(&tensor.memory, name))?;
         let patches = uses.admit(target, "target")?;
-        self.launch_packer(checkpoint.weights(), PackWeights { patches, ..params }, uses)
+        let passes = checkpoint.passes(patches, |tensor, name| uses.admit(&tensor.memory, name))?;
+        self.launch_packer(checkpoint.shape(), &passes, uses)
     }
 
     /// [`Handle::dequantise`] on this stream.
@@ -75,78 +66,36 @@ impl OnStream<'_> {
     /// # Errors
     /// As there.
     pub fn dequantise(self, packed: &PackedMatrix<'_>, dense: MatrixMut<'_>) -> Result<()> {
-        packed.check("packed")?;
-        dense.check("dense")?;
-        let (Shape { rows, columns, batch_count, .. }, dtype, [down, across]) =
-            (dense.0.shape, dense.0.dtype, packed.size);
-        let is_float = matches!(dtype, DataType::F16 | DataType::Bf16 | DataType::F32);
-        ensure!(is_float, "dense", "it is {dtype}, but it must be f16, bf16 or f32");
-        ensure!(batch_count == 1, "dense", "it is a batch of {batch_count}; give one matrix");
-        ensure!(
-            [rows, columns] == packed.size,
-            "dense",
-            "it is {rows} x {columns}, but the weights are {down} x {across}"
-        );
         let mut uses = Uses::new(self.stream);
-        let params = PackWeights {
-            patches: uses.admit(&packed.memory, "packed")?,
-            dense: dense.0.operand().params(uses.admit(&dense.0.memory, "dense")?),
-            ..params(packed.size, Source::Patches, Some(dtype))
-        };
-        self.launch_packer(packed.weights, params, uses)
+        let passes = packed.passes(&dense, |memory, name| uses.admit(memory, name))?;
+        self.launch_packer(packed.shape(), &passes, uses)
     }
 
-    /// [`Handle::unpack`] on this stream.
-    ///
-    /// # Errors
-    /// As there.
-    pub fn unpack(self, packed: &PackedMatrix<'_>, target: &mut impl BufferMut<u8>) -> Result<()> {
-        packed.check("packed")?;
-        let (target, [rows, columns]) = (Memory::exclusive(self.stream, target), packed.size);
-        let (Memory { address, bytes, .. }, need) =
-            (&target, PackedMatrix::record_bytes(packed.weights, rows, columns) as u64);
-        ensure!(need <= *bytes, "target", "the records take {need} bytes, but it holds {bytes}; pass a longer buffer");
-        ensure!(address.is_multiple_of(4), "target", "its address {address:#x} is not a multiple of 4");
-        let mut uses = Uses::new(self.stream);
-        let (patches, records) = (uses.admit(&packed.memory, "packed")?, uses.admit(&target, "target")?);
-        self.launch_packer(
-            packed.weights,
-            PackWeights { patches, records, ..params(packed.size, Source::Patches, None) },
-            uses,
-        )
-    }
-
-    /// The callers have checked every view against the sizes in `params`.
-    fn launch_packer(self, weights: Weights, params: PackWeights, uses: Uses<'_>) -> Result<()> {
-        let dispatcher = self.handle.dispatcher();
-        let (kernel, binary) = dispatcher.helper(SideData::Scales(weights))?;
-        let (arch, present) = (kernel.instance().arch, dispatcher.device().compute_capability);
-        if !arch.runs_on(present) {
-            return Err(Error::Unsupported(format!(
-                "packed weights need {arch}, but the GPU is sm_{present}; use dense ones"
-            )));
-        }
-        let [down, across] = patch(weights).grid(params.rows as usize, params.columns as usize);
-        if down == 0 || across == 0 {
+    fn launch_packer(self, shape: PackedShape, passes: &Passes<'_>, uses: Uses<'_>) -> Result<()> {
+        let (Self { handle, stream }, &Passes { order, range_bytes, .. }) = (self, passes);
+        let helper = handle.dispatcher().helper(SideData::Scales(shape.weights()))?;
+        if passes.blocks == 0 {
             return Ok(());
         }
         self.bind()?;
-        let launch = Launch {
-            binary,
-            arch,
-            blocks: (down * across) as u32,
-            cluster_blocks: 1,
-            threads: PACK_THREADS,
-            smem_bytes: 0,
-            dependent: false,
-            arguments: Arguments::new(params),
-        };
-        let State { functions, lanes, .. } = &mut *lock(&self.handle.state);
+        let may_wait = order.is_empty() || !driver::is_capturing(stream)?;
+        ensure!(may_wait, "self", "its stream is being captured; pack weights with act-order before that");
+        let State { functions, lanes, .. } = &mut *lock(&handle.state);
         uses.during(|| {
             #[expect(unsafe_code)]
-            // SAFETY: the views were checked for their extents, and admitted for this stream.
-            lanes.with(self.stream, Needs::default(), |_, lane| unsafe {
-                Prepared::new(launch, functions)?.enqueue(self.stream, lane)
+            // SAFETY: `passes` checked the views for their extents, and they were admitted for this stream. The ranges
+            // are in the handle's own workspace.
+            lanes.with(stream, Needs { workspace_bytes: range_bytes, ..Needs::default() }, |scratch, lane| unsafe {
+                if !order.is_empty() {
+                    driver::write_and_wait(stream, passes.params.order, order)?;
+                }
+                if range_bytes > 0 {
+                    driver::set_bytes(stream, scratch.workspace, 0, range_bytes)?;
+                }
+                passes.each(scratch.workspace).try_for_each(|params| {
+                    let launch = Launch::of_helper(helper, passes.blocks, PACK_THREADS, Arguments::new(params));
+                    Prepared::new(launch, functions)?.enqueue(stream, lane)
+                })
             })
         })
     }

@@ -64,8 +64,7 @@ impl<'a> Gemm<'a> {
         Self::of(a.0, b.into(), d)
     }
 
-    /// D = A·Wᵀ, where W is n x k and quantised. Each weight is rounded to A's type, f16 or bf16, and serves the
-    /// whole batch.
+    /// D = A·Wᵀ, where W is n x k and quantised. Each weight is rounded to A's type, f16 or bf16.
     pub fn packed(a: Matrix<'a>, weights: PackedMatrix<'a>, d: MatrixMut<'a>) -> Self {
         let b = weights.transposed_as(a.dtype);
         Self::of(a.into(), b, d)

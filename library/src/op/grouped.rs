@@ -84,7 +84,7 @@ enum Products<'a> {
 /// A [`Gemm`] for each of up to 65,536 groups, all in one launch. A group may be empty.
 ///
 /// The inputs are f16, bf16 or fp8, at any size, stride and alignment, and every epilogue is allowed.
-/// It needs the cargo feature `grouped`.
+/// It needs the cargo feature `grouped`, or `quantised` for [packed](Gemm::packed) weights.
 ///
 /// ```
 /// use falchion::{Gemm, GroupRows, GroupedGemm, Handle, Matrix, MatrixMut, Result};
@@ -172,7 +172,8 @@ fn lower_list(products: &[Gemm<'_>]) -> Result<Problem> {
     let first = problems[0].clone();
     for (group, other) in problems.iter().enumerate() {
         ensure!(
-            (other.types, other.accumulation, &other.custom) == (first.types, first.accumulation, &first.custom),
+            (other.types, other.weights(), other.accumulation, &other.custom)
+                == (first.types, first.weights(), first.accumulation, &first.custom),
             "products",
             "group {group} has {other}, but group 0 has {first}; make one call for each set of types"
         );

@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use falchion_core::patch::Patch;
 use falchion_core::{DataType, Format, SideData};
 
 use super::spgemm;
@@ -11,7 +10,7 @@ use crate::memory::Memory;
 use crate::problem::{FULL_ALIGNMENT, Operand};
 use crate::shape::MAX_EXTENT;
 use crate::view::MAX_SPAN_BYTES;
-use crate::{Matrix, Result, Shape};
+use crate::{Matrix, PackedShape, Result, Shape};
 
 #[derive(Clone)]
 pub(super) struct Input<'a> {
@@ -19,11 +18,13 @@ pub(super) struct Input<'a> {
     /// Of a packed format, only its sizes count.
     pub shape: Shape,
     pub format: Format,
+    /// As [`Operand::is_reordered`].
+    pub is_reordered: bool,
 }
 
 impl<'a> From<Matrix<'a>> for Input<'a> {
     fn from(Matrix { memory, dtype, shape }: Matrix<'a>) -> Self {
-        Self { memory, shape, format: Format::dense(dtype) }
+        Self { memory, shape, format: Format::dense(dtype), is_reordered: false }
     }
 }
 
@@ -42,31 +43,28 @@ impl<'a> Input<'a> {
     /// Checks that it lies in its buffer.
     pub fn operand(&self, argument: &'static str) -> Result<Operand> {
         let Format { multiplied: dtype, side_data, .. } = self.format;
+        let (columns, rows) = self.shape.lines();
         match side_data {
             None => self.matrix().check(argument)?,
-            Some(SideData::Metadata) => spgemm::check_type(dtype, argument)?,
-            Some(SideData::Scales(_)) => {
+            Some(SideData::Metadata) => {
+                spgemm::check_type(dtype, argument)?;
+                self.shape.check(argument)?;
+                check_room(&self.memory, spgemm::PATCH.matrix_bytes(rows, columns), [rows, columns], argument)?;
+            }
+            Some(SideData::Scales(weights)) => {
                 let is_half = matches!(dtype, DataType::F16 | DataType::Bf16);
                 ensure!(is_half, "a", "it is {dtype}, but packed weights multiply f16 or bf16");
+                let shape = PackedShape::new(weights, rows, columns).batched(self.shape.batch_count);
+                shape.reordered(self.is_reordered).check_room(&self.memory, argument)?;
             }
         }
-        if let Some(side_data) = side_data {
-            self.shape.check(argument)?;
-            let (columns, rows) = self.shape.lines();
-            check_room(&self.memory, Patch::of(side_data), [rows, columns], argument)?;
-        }
-        Ok(Operand::new(self.shape, self.format, self.memory.address))
+        Ok(Operand { is_reordered: self.is_reordered, ..Operand::new(self.shape, self.format, self.memory.address) })
     }
 }
 
-/// Checks that `memory` holds the patches of a matrix of this size. A safe launch rests on this.
-pub fn check_room(
-    memory: &Memory<'_>,
-    patch: Patch,
-    [rows, columns]: [usize; 2],
-    argument: &'static str,
-) -> Result<()> {
-    let (&Memory { address, bytes, .. }, need) = (memory, patch.matrix_bytes(rows, columns) as u64);
+/// Checks that `memory` holds a packed matrix of this size, which takes `need` bytes. A safe launch rests on this.
+pub fn check_room(memory: &Memory<'_>, need: usize, [rows, columns]: [usize; 2], argument: &'static str) -> Result<()> {
+    let (&Memory { address, bytes, .. }, need) = (memory, need as u64);
     ensure!(
         rows.max(columns) <= MAX_EXTENT,
         argument,

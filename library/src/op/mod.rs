@@ -1,24 +1,22 @@
 //! The operations that a handle runs: one type for each kind, and the options that kinds share.
 
 mod blas3;
-pub(crate) mod checkpoint;
 mod conv;
 mod epilogue;
 mod gemm;
 mod grouped;
 pub(crate) mod input;
-pub(crate) mod packed;
 pub(crate) mod spgemm;
+pub(crate) mod weights;
 
 use falchion_core::words;
 
 pub use blas3::Blas3;
-pub use checkpoint::{Checkpoint, GgufType, GptqVersion, Integers};
 pub use conv::{Conv, ConvMode, ConvShape};
 pub use gemm::Gemm;
 pub use grouped::{GroupRows, GroupedGemm};
-pub use packed::PackedMatrix;
 pub use spgemm::SparseMatrix;
+pub use weights::{Checkpoint, GgufType, GptqVersion, Grouping, Integers, PackedMatrix, PackedShape, Quantisation};
 
 pub(crate) mod sealed {
 

@@ -67,7 +67,12 @@ impl<'a> SparseMatrix<'a> {
     }
 
     fn over(memory: Memory<'a>, dtype: DataType, rows: usize, columns: usize) -> Self {
-        Self(Input { memory, shape: Shape::new(rows, columns, Layout::Row), format: Format::sparse(dtype) })
+        Self(Input {
+            memory,
+            shape: Shape::new(rows, columns, Layout::Row),
+            format: Format::sparse(dtype),
+            is_reordered: false,
+        })
     }
 }
 

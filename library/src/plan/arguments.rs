@@ -60,7 +60,7 @@ impl MapRequest {
             address,
             dtype: DataType::U8,
             rank: 3,
-            extents: [line_bytes, lines, rows, 0, 0],
+            extents: [line_bytes, lines, rows * shape.batch_count as u64, 0, 0],
             strides: [line_bytes, lines * line_bytes, 0, 0],
             steps: [1; 5],
             boxes: Boxes::Tiled([LINE_BYTES, boxes.lines_per_load(), 1, 0, 0]),

@@ -122,11 +122,12 @@ impl Fit {
         let Layouts { a, b, d } = kernel.instance().layouts;
         let [a, b, d] = if swapped { [b, a, d].map(Layout::transposed) } else { [a, b, d] };
         let fits = |operand: &Operand, layout| operand.shape.as_layout(layout).is_some();
-        fits(&problem.d, d) && (kernel.resources.k_major_only || fits(&problem.a, a) && fits(&problem.b, b))
+        (kernel.instance().weights.is_some() || fits(&problem.d, d))
+            && (kernel.resources.k_major_only || fits(&problem.a, a) && fits(&problem.b, b))
     }
 
     pub fn new(kernel: &Kernel, problem: &Problem, swapped: bool) -> Result<Self, Refusal> {
-        let Instance { types, layouts, accumulation, .. } = *kernel.instance();
+        let Instance { types, weights, layouts, accumulation, .. } = *kernel.instance();
         // Only a kernel's A may be sparse or packed.
         if !(if swapped { &problem.a } else { &problem.b }).format.is_dense() {
             return Err(Refusal::Limit("it writes d in the other layout, and sparse or packed operands cannot swap"));
@@ -136,22 +137,25 @@ impl Fit {
             return Err(Refusal::Types(types, accumulation));
         }
         let misfit = |operand| Refusal::Layout { operand, built: layouts };
-        problem.d.shape = problem.d.shape.as_layout(layouts.d).ok_or(misfit("d"))?;
+        // Kernels of packed weights come in one layout, and store the other by the element.
+        let by_elements = weights.map(|_| problem.d.shape);
+        problem.d.shape = problem.d.shape.as_layout(layouts.d).or(by_elements).ok_or(misfit("d"))?;
         if let Some(c) = &mut problem.c {
             c.shape = c.shape.as_layout(layouts.d).unwrap_or(c.shape);
         }
 
-        let is_read = problem.k > 0 && !problem.is_empty();
+        let (is_read, reorders) = (problem.k > 0 && !problem.is_empty(), problem.a.is_reordered);
         let adapt = |operand: &mut Operand, layout: Layout, name| {
             let direct = operand.shape.as_layout(layout);
             if direct.is_none() && !kernel.resources.k_major_only {
                 return Err(misfit(name));
             }
             operand.shape = direct.unwrap_or(operand.shape);
-            if !is_read || !operand.format.is_dense() || direct.is_some() && is_readable(kernel, *operand) {
+            let is_ready = direct.is_some() && is_readable(kernel, *operand) && !reorders;
+            if !is_read || !operand.format.is_dense() || is_ready {
                 return Ok(None);
             }
-            let repacking = Repacking::new(*operand, layout)?;
+            let repacking = if reorders { Repacking::reordered(*operand) } else { Repacking::new(*operand, layout) }?;
             *operand = repacking.target;
             Ok(Some(repacking))
         };

@@ -1,7 +1,7 @@
 //! Joins a plan with one call's addresses, into the launches that carry it out.
 
 use falchion_core::params::{self, CpAsyncGemm, Partials, Repack, SplitKReduction, TmaGemm};
-use falchion_core::patch::PatchBoxes;
+use falchion_core::patch::{Patch, PatchBoxes};
 use falchion_core::tma::{OperandBoxes, Staging};
 use falchion_core::{Arch, Family, Layout};
 
@@ -46,15 +46,24 @@ pub struct Launch {
     pub arguments: Arguments,
 }
 
+impl Launch {
+    /// That of a helper kernel, which starts once the kernel before it has ended.
+    pub fn of_helper((arch, binary): (Arch, &'static Binary), blocks: u32, threads: u32, arguments: Arguments) -> Self {
+        Self { binary, arch, blocks, cluster_blocks: 1, threads, smem_bytes: 0, dependent: false, arguments }
+    }
+}
+
 impl Plan {
     /// Appends the repack, if there is one, into the workspace from `free` on. Gives the bindings in the kernel's terms.
     pub(crate) fn write_repack(&self, bindings: Bindings, free: &mut u64, launches: &mut Vec<Launch>) -> Bindings {
         let mut bindings = if self.fit.swapped { bindings.swapped() } else { bindings };
-        let mut repack = Repack::default();
+        let (mut repack, Operand { shape, format, .. }) = (Repack::default(), self.fit.problem.a);
+        let patches_bytes = format.side_data.map_or(0, |data| Patch::of(data).matrix_bytes(shape.rows, shape.columns));
+        let order = bindings.a + patches_bytes as u64;
         let addresses = [&mut bindings.a, &mut bindings.b];
         for ((repacking, address), copy) in self.fit.repackings.iter().zip(addresses).zip(&mut repack.copies) {
             if let Some(repacking) = repacking {
-                *copy = repacking.params(*address, *free);
+                *copy = repacking.params(*address, *free, order);
                 *address = *free;
                 *free += repacking.bytes;
             }
@@ -70,7 +79,7 @@ impl Plan {
         let arch = self.kernel.instance().arch;
         // Only kernels that were compiled to wait for the previous one may start early.
         let dependent = self.dependent_launch && arch >= Arch::Sm90a;
-        Launch { binary, arch, blocks, cluster_blocks: 1, threads, smem_bytes: 0, dependent, arguments }
+        Launch { dependent, ..Launch::of_helper((arch, binary), blocks, threads, arguments) }
     }
 
     pub(crate) fn gemm_arguments(&self, bindings: &Bindings, partials: Partials) -> Arguments {
@@ -129,7 +138,8 @@ impl Plan {
     /// Whether TMA can store D. It rounds each line's end up to 16 bytes, so that must be where it ends.
     pub(crate) fn stores_by_tma(&self) -> bool {
         let d = self.fit.problem.d;
-        d.alignment() == FULL_ALIGNMENT && d.line_bytes().is_multiple_of(FULL_ALIGNMENT.into())
+        let is_aligned = d.alignment() == FULL_ALIGNMENT && d.line_bytes().is_multiple_of(FULL_ALIGNMENT.into());
+        is_aligned && d.shape.layout == self.kernel.instance().layouts.d
     }
 
     /// C, if the kernel reads it.

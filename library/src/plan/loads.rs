@@ -40,7 +40,7 @@ impl Plan {
     /// limit, since the multiplication has to catch up afterwards; otherwise it delays the first k-tile.
     pub(crate) fn prefetch_bytes(&self) -> f64 {
         let (problem, instance) = (&self.fit.problem, self.kernel.instance());
-        let bytes = [problem.a, problem.b].map(Operand::dense_bytes);
+        let bytes = [problem.a, problem.b].map(Operand::unpruned_bytes);
         let streams = self.is_read_once()[usize::from(bytes[1] > bytes[0])];
         let is_direct = problem.form == Form::Gemm && self.fit.repackings.iter().all(Option::is_none);
         if !(streams && is_direct && self.dependent_launch && self.multiplies() && instance.family == Family::Wgmma) {
@@ -65,10 +65,10 @@ impl Plan {
         let own_lines = [instance.tile.m / instance.cluster.n, instance.tile.n / instance.cluster.m];
         [0, 1].map(|side| {
             let (operand, readers) = ([problem.a, problem.b][side], self.readers()[side]);
-            let k_tile_bytes = own_lines[side] * instance.tile.k * operand.element_bytes();
+            let k_tile_bytes = operand.format.unpruned().tile_bytes(own_lines[side] * instance.tile.k);
             OperandLoads {
                 batch_step: (operand.shape.batch_count > 1).into(),
-                evict_first: (self.is_read_once()[side] && operand.dense_bytes() >= 4.0 * problem.d.bytes()).into(),
+                evict_first: (self.is_read_once()[side] && operand.unpruned_bytes() >= 4.0 * problem.d.bytes()).into(),
                 prefetch_k_tiles: ((prefetch_bytes / f64::from(k_tile_bytes)).round() as u32).saturating_mul(readers),
                 readers,
             }

@@ -28,6 +28,8 @@ pub struct Repacking {
     pub target: Operand,
     /// The size of the copy, a multiple of a cache line.
     pub bytes: u64,
+    /// Whether it follows the order of a packed A.
+    reorders: bool,
     /// With its addresses left at zero.
     copy: OperandCopy,
 }
@@ -81,6 +83,8 @@ impl Repacking {
             target_pitch: pitch,
             target_batch_stride: matrix_bytes,
             line_bytes: source.line_bytes(),
+            order: 0,
+            source_step: 0,
             lines: lines as u32,
             transposed_bytes: if transposes { source.element_bytes() } else { 0 },
             element_bytes: if by_elements { source.element_bytes() } else { 0 },
@@ -92,7 +96,28 @@ impl Repacking {
             patches_down: Divisor::new(down as u32),
             patches: patches as u32,
         };
-        Ok(Self { source, target, bytes: bytes.next_multiple_of(CACHE_LINE_BYTES), copy })
+        Ok(Self { source, target, bytes: bytes.next_multiple_of(CACHE_LINE_BYTES), reorders: false, copy })
+    }
+
+    /// Plans a copy of a 16-bit B, which is not empty, into columns that have the order of A's k.
+    pub fn reordered(source: Operand) -> Result<Self, Refusal> {
+        let Shape { rows, columns, batch_count, batch_stride, .. } = source.shape;
+        let shape = Shape::new(rows, columns, Layout::Column).batched(batch_count, batch_stride);
+        let plain = Self::new(Operand { shape, ..source }, Layout::Column)?;
+        let across = plain.copy.line_bytes.div_ceil(16 * u64::from(REPACK_PIECES));
+        let patches = (across * columns as u64).checked_mul(batch_count as u64).filter(|&patches| patches < 1 << 30);
+        let patches = patches.ok_or(Refusal::Limit("a has too many rows to reorder at once; make several calls"))?;
+        let [source_step, source_pitch] = <[_; 2]>::from(source.shape.strides()).map(|stride| 2 * stride as u64);
+        let copy = OperandCopy {
+            source_step,
+            source_pitch,
+            width_log2: REPACK_PIECES.ilog2(),
+            patches_across: Divisor::new(across as u32),
+            patches_down: Divisor::new(columns as u32),
+            patches: patches as u32,
+            ..plain.copy
+        };
+        Ok(Self { source, reorders: true, copy, ..plain })
     }
 
     /// Lines that are all the same need one copy.
@@ -111,6 +136,7 @@ impl Repacking {
     /// What it does to the operand, as a participle.
     pub fn deed(&self) -> &'static str {
         match (self.copy.unused, self.copy.transposed_bytes) {
+            _ if self.reorders => "reordered",
             (UNUSED_NONE, 0) => "repacked",
             (UNUSED_NONE, _) => "transposed",
             (UNUSED_MIRROR, _) => "mirrored",
@@ -128,7 +154,9 @@ impl Repacking {
         passes * self.source.bytes()
     }
 
-    pub fn params(&self, source: u64, target: u64) -> OperandCopy {
-        OperandCopy { source, source_end: source + self.copy.source_end, target, ..self.copy }
+    /// `order` is the address of A's, if it has one.
+    pub fn params(&self, source: u64, target: u64, order: u64) -> OperandCopy {
+        let order = if self.reorders { order } else { 0 };
+        OperandCopy { source, source_end: source + self.copy.source_end, target, order, ..self.copy }
     }
 }

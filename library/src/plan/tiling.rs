@@ -97,7 +97,8 @@ impl Tiling {
         if tiles > MAX_INDEX {
             return Err(Refusal::Limit("the problem has 2^31 tiles or more; split the batch"));
         }
-        let is_write_bound = problem.d.bytes() >= WRITE_BOUND * (problem.a.dense_bytes() + problem.b.dense_bytes());
+        let is_write_bound =
+            problem.d.bytes() >= WRITE_BOUND * (problem.a.unpruned_bytes() + problem.b.unpruned_bytes());
         Ok(Self {
             tile,
             tiles_m,

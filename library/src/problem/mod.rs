@@ -26,6 +26,8 @@ pub struct Operand {
     pub format: Format,
     /// Of the first element's address, up to [`FULL_ALIGNMENT`].
     pub base_alignment: u32,
+    /// Whether it is packed with k in another order, which follows its patches. The other operand is then copied in it.
+    pub is_reordered: bool,
 }
 
 /// A size of a [`Problem`], cut short to what one launch takes.
@@ -42,7 +44,7 @@ impl Operand {
         if shape.batch_count == 1 || shape.batch_stride == 0 {
             shape = shape.batched(1, 0);
         }
-        Self { shape, format, base_alignment: alignment_of(address) }
+        Self { shape, format, base_alignment: alignment_of(address), is_reordered: false }
     }
 
     /// The size of an element as it is multiplied.
@@ -83,9 +85,9 @@ impl Operand {
         rows as f64 * columns as f64 * batch_count as f64 * self.format.bytes_per_element()
     }
 
-    /// The same as its instructions see them.
-    pub fn dense_bytes(self) -> f64 {
-        Self { format: Format::dense(self.format.multiplied), ..self }.bytes()
+    /// The same with those that sparsity leaves out.
+    pub fn unpruned_bytes(self) -> f64 {
+        Self { format: self.format.unpruned(), ..self }.bytes()
     }
 
     pub fn params(self, address: u64) -> params::Matrix {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use falchion::{DataType, Instance, Kind, Layout};
 
 use super::gemm::arguments::{
-    A, ACCUMULATION, ALPHA, B, BETA, C, D, EPILOGUE, GEMM_KIND, K, M, N, RUNTIME_TYPE_A, RUNTIME_TYPE_B,
+    A, ACCUMULATION, ALPHA, B, BETA, C, D, EPILOGUE, GEMM_KIND, K, M, N, RUNTIME_TYPE_A, RUNTIME_TYPE_B, WEIGHTS,
 };
 use super::{Facts, OperationProfiler, Refusal, Vendor, Work, gemm, launch};
 use crate::argument::{Argument, Element, Problem, Role, Syntax, Value, whole, within};
@@ -61,6 +61,7 @@ const OWN: &[Argument] = &[
     ),
     EPILOGUE,
     ACCUMULATION,
+    WEIGHTS,
 ];
 
 fn size(word: &str) -> Result<u64> {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
-use falchion::{Accumulation, DataType, Layout, Precision};
+use falchion::{Accumulation, DataType, Layout, Precision, Weights};
 
 use crate::Error;
 use crate::engine::Workload;
@@ -35,6 +35,13 @@ impl Problem {
     #[must_use]
     pub fn batch_count(mut self, count: usize) -> Self {
         self.case.batch_count = count as u64;
+        self
+    }
+
+    /// Makes B quantised weights of this packing, as in [`falchion::Gemm::packed`].
+    #[must_use]
+    pub fn weights(mut self, weights: Weights) -> Self {
+        self.case.weights = Some(weights);
         self
     }
 

@@ -98,6 +98,11 @@ fn a_c_program_uses_the_blas3_functions() {
 }
 
 #[test]
+fn a_c_program_uses_quantised_weights() {
+    run_with(HEADER, &source("host/c_api/weights.c"), &[source("host/library/weights.yaml")]);
+}
+
+#[test]
 fn the_manuals_example_runs() {
     let manual = fs::read_to_string(source("../docs/c-api.md")).unwrap().replace("\r\n", "\n");
     let (example, _) = manual.split_once("```c\n").unwrap().1.split_once("```").unwrap();

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstring>
 
+using std::max;
 using std::min;
 using u8 = std::uint8_t;
 using u16 = std::uint16_t;
@@ -12,7 +13,7 @@ using u64 = std::uint64_t;
 #define DEVICE inline
 #define __global__
 #define __grid_constant__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define static_assert(...)  // NVRTC checks the offsets, with a built-in of its own
 
 struct uint4 {
@@ -31,6 +32,15 @@ To bits_as(From from) {
 }
 static float __uint_as_float(u32 bits) { return bits_as<float>(bits); }
 static u32 __float_as_uint(float value) { return bits_as<u32>(value); }
+
+static void atomicMax(u32* place, u32 value) { *place = max(*place, value); }
+static u32 with_bits(u32 base, u32 value, u32 mask) { return base | value & mask; }
+
+static u32 __byte_perm(u32 low, u32 high, u32 selectors) {
+  u32 word = 0;
+  for (u32 i = 0; i < 4; ++i) word |= u32((u64(high) << 32 | low) >> 8 * (selectors >> 4 * i & 7) & 0xff) << 8 * i;
+  return word;
+}
 
 static float from_f16(u16 bits) {
   const int exponent = bits >> 10 & 31, fraction = bits & 1023;

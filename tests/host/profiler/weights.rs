@@ -8,7 +8,7 @@ const SUITE: &str = "group,m,n,k,weights\na,1,64,256,U4\nb,1,128,256,u2\nc,8,256
 fn a_packed_kernel_has_its_packing_in_its_row() {
     let desk = Desk::new();
     desk.write("own.yaml", include_str!("../library/weights.yaml"));
-    let rows = desk.plan("--spec=own.yaml --weights=u4 --m=3 --n=200 --k=300 --D=bf16:row");
+    let rows = desk.plan("--spec=own.yaml --operation=gemm --weights=u4 --m=3 --n=200 --k=300 --D=bf16:row");
     assert!(!rows.is_empty());
     for row in rows {
         assert!(row["Operation"].contains("_u4_"));
@@ -18,6 +18,14 @@ fn a_packed_kernel_has_its_packing_in_its_row() {
         );
     }
     desk.run("--mode=dry_run --weights=u2").fails(&["u2", "q4_k"]);
+}
+
+#[test]
+fn a_b_of_a_named_type_is_dense() {
+    let desk = Desk::new();
+    desk.write("own.yaml", include_str!("../library/weights.yaml"));
+    desk.run("--mode=dry_run --spec=own.yaml --B=bf16").fails(&["without --weights"]);
+    assert!(!desk.plan("--spec=own.yaml --operation=gemm --B=bf16 --weights=u4").is_empty());
 }
 
 #[test]

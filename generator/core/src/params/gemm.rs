@@ -285,6 +285,10 @@ params! {
         target_batch_stride: u64,
         /// The length of a source line.
         line_bytes: u64,
+        /// Address of the 32-bit place in the source's line of each element of the copy's, or 0.
+        order: u64,
+        /// From one element of such a line to the next.
+        source_step: u64,
         /// Lines in a source matrix.
         lines: u32,
         /// The size of an element if the copy transposes, otherwise 0.

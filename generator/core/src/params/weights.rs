@@ -14,9 +14,11 @@ words! {
         Awq = "AWQ",
         /// In `codes`, as GGUF's blocks.
         Gguf = "GGUF",
-        /// In `codes`, as records.
-        Records = "RECORDS",
-        /// In `patches`. The result is then `records` or `dense`, and otherwise `patches`.
+        /// Nowhere: they are chosen for the values in `dense`.
+        Dense = "DENSE",
+        /// The same, but the result is only the range of each group's values, in `scales`.
+        Ranges = "RANGES",
+        /// In `patches`. The result is then `dense`.
         Patches = "PATCHES",
     }
 }
@@ -30,12 +32,14 @@ params! {
         scales: Matrix,
         /// Words that each hold several rows' zero points of a group. Without them, those are the middle code.
         zeros: Matrix,
+        /// The f32 that scales a whole matrix.
+        factor: Matrix,
         /// The weights' values.
         dense: Matrix,
         /// Address of the packed matrix.
         patches: u64,
-        /// Address of its records, row after row, or 0.
-        records: u64,
+        /// Address of the 32-bit input that each of its columns stands for, or 0.
+        order: u64,
         /// Of the weights.
         rows: u32,
         /// Of the weights.
@@ -46,8 +50,10 @@ params! {
         group_size: u32,
         /// What is added to each stored zero point.
         zero_bias: u32,
-        /// The bits of the f32 that scales the whole matrix.
-        factor: u32,
+        /// 1 if `factor` divides.
+        divides: u32,
+        /// 1 if the zero points that are chosen are all the middle code.
+        is_symmetric: u32,
         /// The size of an element of `scales`, or of `dense`.
         element_bytes: u32,
         /// 1 if that is a bf16.

@@ -1,5 +1,6 @@
 //! How an instance spends its registers and its shared memory.
 
+use falchion_core::patch::PATCH_ROWS;
 use falchion_core::{ArchLimits, Instance};
 
 use super::{Multistage, Operand, warp_tile};
@@ -36,6 +37,7 @@ impl Registers {
         let (warp, threads) = (warp_tile(instance), 32 * instance.warps.volume());
         let fragment = parts::accumulator_type(instance).bytes();
         let pointers = Operand::both(instance).map(|operand| match operand.k_major {
+            true if operand.patch.is_some() => 2 * operand.lines / PATCH_ROWS,
             true => 2 * operand.copies(multiply.arrangement(operand), threads).passes,
             false => 4,
         });

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use falchion_core::patch::Patch;
 use falchion_core::{Instance, Layout};
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -43,8 +44,13 @@ pub fn parts(design @ &Multistage { instance, kernel, multiply }: &Multistage) -
     }
     for (index, operand) in Operand::both(instance).into_iter().enumerate() {
         let arrangement = multiply.arrangement(operand);
-        all.push(stage(operand, arrangement, smem.offsets[index]));
-        all.push(loader(instance, loaders[index], operand, arrangement));
+        if let Some(Patch { depth, bytes }) = operand.patch {
+            let values = json!({ "patch_depth": depth, "patch_bytes": bytes });
+            all.push(Part::new("loader/cp_async_patches.cuh.tera", values));
+        } else {
+            all.push(stage(operand, arrangement, smem.offsets[index]));
+            all.push(loader(instance, loaders[index], operand, arrangement));
+        }
     }
     if let Some(rows) = multiply.limits().scratch_rows {
         all.push(Part::new("mainloop/multistage/scratch.cuh.tera", json!({ "rows": rows, "pitch": SCRATCH_PITCH })));

@@ -88,7 +88,7 @@ impl Design for Multistage<'_> {
             resident_blocks: Registers::of(self).resident_blocks(instance, smem_bytes),
             instruction: self.multiply.instruction(instance),
             operand_alignment_bytes: Operand::both(instance)[0].narrow_bytes,
-            k_major_only: instance.types.a.bytes() == 1,
+            k_major_only: instance.types.a.bytes() == 1 || instance.weights.is_some(),
             needs_c: super::needs_c(instance),
         }
     }

@@ -1,6 +1,7 @@
 //! An operand's tile: how it lies in memory and in a stage, and how threads share its copies.
 
-use falchion_core::{DataType, Instance, Layout};
+use falchion_core::patch::{PATCH_ROWS, Patch};
+use falchion_core::{DataType, Format, Instance, Layout};
 
 /// The bytes of all of shared memory's banks, and of a line of the L1.
 const BANKS_BYTES: u32 = 128;
@@ -39,6 +40,8 @@ pub struct Operand {
     pub line_elements: u32,
     /// The size of a copy where memory is least aligned.
     pub narrow_bytes: u32,
+    /// If it is packed, what memory and a stage hold in place of lines.
+    pub patch: Option<Patch>,
 }
 
 /// The threads that share a line, and how often the block goes round to copy all lines.
@@ -55,7 +58,7 @@ fn common_power_of_two(x: u32, y: u32) -> u32 {
 }
 
 impl Operand {
-    pub fn both(&Instance { types, layouts, tile, .. }: &Instance) -> [Self; 2] {
+    pub fn both(instance @ &Instance { types, layouts, tile, .. }: &Instance) -> [Self; 2] {
         // f32 and f64 multiply slowly enough to be fed one element at a time, and a thin tile waits for memory
         // anyway. The rest are better repacked.
         let narrow_bytes = match types.a {
@@ -67,10 +70,11 @@ impl Operand {
         };
         let new = |name, side, dtype, k_major, length| {
             let (lines, line_elements) = if k_major { (length, tile.k) } else { (tile.k, length) };
-            Self { name, side, dtype, k_major, lines, line_elements, narrow_bytes }
+            Self { name, side, dtype, k_major, lines, line_elements, narrow_bytes, patch: None }
         };
+        let patch = Format::of(instance)[0].side_data.map(Patch::of);
         [
-            new("A", "row", types.a, layouts.a == Layout::Row, tile.m),
+            Self { patch, ..new("A", "row", types.a, layouts.a == Layout::Row, tile.m) },
             new("B", "column", types.b, layouts.b == Layout::Column, tile.n),
         ]
     }
@@ -90,6 +94,9 @@ impl Operand {
     }
 
     pub fn stage_bytes(self, arrangement: Arrangement) -> u32 {
+        if let Some(Patch { depth, bytes }) = self.patch {
+            return self.lines / PATCH_ROWS * (self.line_elements / depth) * bytes;
+        }
         let lines = if arrangement == Arrangement::Transposed { self.line_elements } else { self.lines };
         (lines * self.pitch(arrangement)).next_multiple_of(BANKS_BYTES)
     }

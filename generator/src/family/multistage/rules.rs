@@ -1,10 +1,11 @@
 //! Which instances the shared templates can serve.
 
+use falchion_core::patch::{PATCH_ROWS, Patch};
 use falchion_core::rules::Refusal;
 use falchion_core::{ArchLimits, Extent, Instance, Schedule, require};
 
 use super::budget::{Registers, SmemMap};
-use super::{Multistage, warp_tile};
+use super::{Multistage, Operand, warp_tile};
 use crate::family::{Design, registers_among};
 
 /// The most multiply instructions in a k-tile, which is unrolled. More would take long to compile, and
@@ -14,6 +15,7 @@ const MAX_K_TILE_INSTRUCTIONS: u32 = 4096;
 pub fn check(design: &Multistage) -> Result<(), Refusal> {
     check_options(design.instance)?;
     check_tile(design)?;
+    Operand::both(design.instance)[0].patch.map_or(Ok(()), |patch| check_patches(design.instance, patch))?;
     check_budget(design)
 }
 
@@ -59,6 +61,18 @@ fn check_tile(design @ &Multistage { instance, multiply, .. }: &Multistage) -> R
         types.a,
         design.default_warps(),
         rounded(warps)
+    );
+    Ok(())
+}
+
+fn check_patches(&Instance { tile, warps, .. }: &Instance, Patch { depth, .. }: Patch) -> Result<(), Refusal> {
+    let whole = Extent::new(tile.m.next_multiple_of(PATCH_ROWS), tile.n, tile.k.next_multiple_of(depth * warps.k));
+    require!(
+        tile == whole,
+        "tile grain",
+        "tile",
+        "a packed A comes in patches of {PATCH_ROWS} rows, and each warp takes {depth} of k at a time, which tile {tile} \
+         with warps {warps} does not allow; use {whole}"
     );
     Ok(())
 }

@@ -6,6 +6,7 @@ use falchion_core::{ArchLimits, DataType, Format, Instance, Schedule};
 use super::{BLOCK_ROWS, Wgmma};
 use crate::description::{OperandSource, WarpSpecialized};
 use crate::family::registers_among;
+use crate::parts::weights::strips_registers;
 
 /// Registers that a consumer needs beside its accumulators and one subtile of the epilogue, from ptxas's logs.
 const CONSUMER_OVERHEAD: u32 = 40;
@@ -15,8 +16,8 @@ const SLACK: u32 = 32;
 const MAINLOOP_OVERHEAD: u32 = 24;
 /// Registers that ptxas demands beside the operands of one instruction, from its error C7602.
 const INSTRUCTION_OVERHEAD: u32 = 26;
-/// Registers for one strip of quantised weights and its scales.
-const STRIP_REGISTERS: u32 = 16;
+/// The MMAs of quantised weights that are issued together, while the next ones' are turned into values.
+const STEP_INSTRUCTIONS: u32 = 4;
 /// The works that a scheduler can be ahead of its block, and the room for each.
 pub const WORK_SLOTS: u32 = 4;
 pub const WORK_BYTES: u32 = 64;
@@ -25,6 +26,11 @@ pub const ITEM_SLOTS: u32 = 4;
 /// Each slot also has two barriers.
 const WORK_QUEUE_BYTES: u32 = (WORK_BYTES + 2 * 8) * WORK_SLOTS;
 const ITEM_QUEUE_BYTES: u32 = 3 * 8 * ITEM_SLOTS;
+
+/// The k-blocks in such a step of a consumer that has this many blocks.
+pub fn step_k_blocks(blocks: u32) -> u32 {
+    (STEP_INSTRUCTIONS / blocks.next_power_of_two()).max(1)
+}
 
 /// The registers that each role asks for with `setmaxnreg`.
 #[derive(Clone, Copy, Debug)]
@@ -63,8 +69,8 @@ impl Roles {
         let (a_operand, a_registers) = match a_source {
             OperandSource::SharedMemory => (0, 0),
             OperandSource::Registers => (4, blocks * tile.k / 2),
-            // It also holds the codes that it is turning.
-            OperandSource::Weights(_) => (4, blocks * tile.k / 4 + STRIP_REGISTERS),
+            // The values of two steps, and the codes that it is turning.
+            OperandSource::Weights(weights) => (4, blocks * (8 * step_k_blocks(blocks) + strips_registers(weights))),
             OperandSource::Sparse => (1, blocks * tile.k / 32),
         };
         let in_mainloop = |n: u32| accumulators + a_registers + if promoted { n / 2 } else { 0 } + MAINLOOP_OVERHEAD;

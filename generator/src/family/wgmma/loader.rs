@@ -18,7 +18,7 @@ pub fn loaders(&Wgmma { instance, kernel }: &Wgmma, offsets: [u32; 2]) -> Vec<Pa
         // The distance in the cluster between the blocks that share the tile.
         let rank_stride = [instance.cluster.m, 1][index];
         let sharer_mask: u32 = (0..boxes.sharers).map(|rank| 1 << (rank * rank_stride)).sum();
-        let patches = PatchBoxes::of(instance).filter(|_| loader == TmaLoader::Patches);
+        let patches = PatchBoxes::of(instance).filter(|_| index == 0);
         let values = json!({
             "operand": pick("A", "B"),
             "field": pick("a", "b"),
@@ -29,8 +29,8 @@ pub fn loaders(&Wgmma { instance, kernel }: &Wgmma, offsets: [u32; 2]) -> Vec<Pa
             "stage_offset": offsets[index],
             "k_major": boxes.k_major,
             "line_axis": if boxes.k_major { "k" } else { pick("the tile's rows", "the tile's columns") },
-            "boxes": boxes.boxes,
-            "patches": patches.map(|boxes| boxes.patches),
+            "packed": patches.is_some(),
+            "boxes": patches.map_or(boxes.boxes, |_| instance.tile.m / patch::PATCH_ROWS),
             "lines": patches.map_or(boxes.lines, PatchBoxes::lines),
             "lines_per_load": patches.map_or(boxes.lines_per_load(), PatchBoxes::lines_per_load),
             "line_bytes": patches.map_or(boxes.line_bytes, |_| patch::LINE_BYTES),
@@ -58,7 +58,6 @@ pub fn loaders(&Wgmma { instance, kernel }: &Wgmma, offsets: [u32; 2]) -> Vec<Pa
                 all.extend([matrix.within("matrix"), part("loader/im2col.cuh.tera")]);
             }
             TmaLoader::Filter => all.extend([matrix.within("matrix"), part("loader/filter.cuh.tera")]),
-            TmaLoader::Patches => all.push(part("loader/patches.cuh.tera")),
         }
     }
     all

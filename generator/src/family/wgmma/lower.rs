@@ -6,7 +6,7 @@ use falchion_core::tma::{OperandBoxes, Staging};
 use falchion_core::{DataType, Extent, Instance, Schedule};
 use serde_json::json;
 
-use super::budget::{ITEM_SLOTS, Roles, SmemMap, WORK_BYTES, WORK_SLOTS};
+use super::budget::{ITEM_SLOTS, Roles, SmemMap, WORK_BYTES, WORK_SLOTS, step_k_blocks};
 use super::instruction::{describe, describe_patches, instruction};
 use super::{BLOCK_ROWS, Wgmma, loader};
 use crate::description::{Addressing, OperandSource};
@@ -113,8 +113,9 @@ fn mainloop(design @ &Wgmma { instance, kernel }: &Wgmma, widest: Extent) -> Vec
             (PatchBoxes::of(instance).map(describe_patches), vec![parts::sparse(), shared.within("values"), sparse])
         }
         OperandSource::Weights(weights) => {
-            let own = Part::new("mainloop/wgmma/a_weights.cuh.tera", json!({ "is_bf16": types.a == DataType::Bf16 }));
-            (None, parts::weights::strip(weights).into_iter().chain([own]).collect())
+            let values = json!({ "step_k_blocks": step_k_blocks(Roles::of(design).blocks) });
+            let own = Part::new("mainloop/wgmma/a_weights.cuh.tera", values);
+            (None, parts::weights::strips(weights, types.a).into_iter().chain([own]).collect())
         }
     };
     let b = describe("b", OperandBoxes::b(instance), SmemMap::of(design).b_offset, [n, k]);

@@ -65,7 +65,7 @@ pub fn needs(groups: &Groups, plan: &Plan) -> Needs {
 
 /// One product's parameters and maps, as a GEMM of its own would have them. `bindings` are in the kernel's terms.
 fn product(plan: &Plan, bindings: &Bindings, zeros: u64) -> (TmaGemm, Vec<Option<MapRequest>>) {
-    let (problem, layouts) = (&plan.fit.problem, plan.kernel.instance().layouts);
+    let problem = &plan.fit.problem;
     // The kernel keeps A in the L2 where a second tile reads it.
     let streams = problem.a.shape.batch_count == problem.batch_count as usize && problem.a.bytes() >= problem.d.bytes();
     let mut product = TmaGemm { epilogue: plan.epilogue(bindings), ..TmaGemm::default() };
@@ -75,9 +75,6 @@ fn product(plan: &Plan, bindings: &Bindings, zeros: u64) -> (TmaGemm, Vec<Option
         ..Default::default()
     };
     product.schedule.k_tiles = Divisor::new(problem.k.div_ceil(plan.tiling.tile.k).max(1));
-    if problem.d.shape.layout != layouts.d {
-        product.epilogue.flags &= !(params::FLAG_C_ALIGNED | params::FLAG_D_ALIGNED);
-    }
     let mut requests = plan.maps(bindings);
     if problem.k == 0 {
         // TMA fills what lies outside a matrix with zeros, so one zero makes a whole k-tile of them.

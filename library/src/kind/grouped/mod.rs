@@ -23,7 +23,7 @@ impl Groups {
     /// inputs are transposed first, and a D that lies the other way is stored by the element.
     fn fit(&self, kernel: &Kernel, product: &Problem) -> Result<Fit, Refusal> {
         let instance = kernel.instance();
-        let must_swap = !self.is_listed() || product.types != instance.types;
+        let must_swap = !self.is_listed() || product.types != instance.types || product.weights().is_some();
         let may_swap = product.types.a == instance.types.b;
         let swapped = must_swap || may_swap && product.d.shape.layout == Layout::Row;
         let mut problem = if swapped { product.swapped() } else { product.clone() };
@@ -37,13 +37,15 @@ impl Groups {
         for output in problem.c.iter_mut().chain([&mut problem.d]) {
             lay_out(output, instance.layouts.d);
         }
-        let is_read = problem.k > 0 && !problem.is_empty();
+        let (is_read, reorders) = (problem.k > 0 && !problem.is_empty(), problem.a.is_reordered);
         let mut repackings = [None; 2];
         let inputs = [(&mut problem.a, instance.layouts.a), (&mut problem.b, instance.layouts.b)];
         for ((input, layout), repacking) in inputs.into_iter().zip(&mut repackings) {
             if !is_read {
                 // Its lines still decide the boxes that are filled with zeros.
                 input.shape.layout = layout;
+            } else if reorders && input.format.is_dense() {
+                *input = repacking.insert(Repacking::reordered(*input)?).target;
             } else if !(lay_out(input, layout) && input.alignment() == FULL_ALIGNMENT) {
                 *input = repacking.insert(Repacking::new(*input, layout)?).target;
             }

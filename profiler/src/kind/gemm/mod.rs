@@ -92,7 +92,7 @@ pub(super) fn settled(
     let filters = [
         require(problem, "gemm_kind", &word(gemm_kind)),
         settle(problem, "A", &mut case.a),
-        settle(problem, "B", &mut case.b),
+        settle(problem, "B", &mut case.b).and_then(|()| require_dense(problem, &case)),
         if has_source { settle(problem, "C", &mut case.d) } else { Ok(()) },
         settle(problem, "D", &mut case.d),
         require(problem, "accumulation", &word(case.accumulation.name()))
@@ -121,6 +121,12 @@ pub(super) fn settled(
     }
     let source = if has_source { Element::Of(case.d.dtype) } else { Element::Void };
     Ok(describe(&case, source, epilogue))
+}
+
+/// A B of a named type is dense, unless `--weights` says otherwise.
+fn require_dense(problem: &Problem, case: &Case) -> Result<(), String> {
+    let (b, is_unasked) = (problem.tensor("B"), case.weights.is_some() && problem.get("weights").is_none());
+    if is_unasked && b.dtype().is_some() { Err(format!("--B={b} without --weights")) } else { Ok(()) }
 }
 
 /// The case inside one of this kind's [`Work`]s.

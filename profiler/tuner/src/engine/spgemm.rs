@@ -95,7 +95,7 @@ impl Workload for Sparse {
         verb(&unsafe {
             let a = SparseMatrix::from_raw(address(COMPRESSED), self.0.a.dtype, m, k);
             let find = |role, tensor| DeviceTensor { tensor, address: address(role) };
-            self.0.gemm_on(|_, b, d| Gemm::sparse(a, b, d), find).choice(choice)
+            self.0.gemm_from(|_, b, d| Gemm::sparse(a, b, d), find).choice(choice)
         })
     }
 

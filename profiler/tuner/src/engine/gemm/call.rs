@@ -23,21 +23,32 @@ impl Case {
     /// # Safety
     /// If the call is run, each address is that of the operand, as [`falchion::Matrix::from_raw`] requires.
     pub unsafe fn gemm(&self, choice: Choice, address: impl Fn(Role) -> u64) -> Gemm<'_> {
-        let start = |a, b, d| match self.weights {
-            None => Gemm::new(a, b, d),
-            // SAFETY: the caller's promise.
-            Some(weights) => Gemm::packed(a, unsafe { self.packed_at(weights, address(PACKED)) }, d),
-        };
         // SAFETY: the caller's promise.
-        unsafe { self.gemm_on(start, |role, tensor| DeviceTensor { tensor, address: address(role) }) }.choice(choice)
+        unsafe { self.gemm_on(|role, tensor| DeviceTensor { tensor, address: address(role) }) }.choice(choice)
     }
 
-    /// The same on operands that `find` gives, which may have other shapes than the case's own. `start` makes
-    /// the bare product of A and B into D.
+    /// The same on operands that `find` gives, which may have other shapes than the case's own.
     ///
     /// # Safety
     /// As [`Self::gemm`].
-    pub unsafe fn gemm_on<'a>(
+    pub unsafe fn gemm_on(&self, find: impl Fn(Role, Tensor) -> DeviceTensor) -> Gemm<'_> {
+        let start = |a, b, d| match self.weights {
+            None => Gemm::new(a, b, d),
+            Some(weights) => {
+                let packed = find(PACKED, self.packed_tensor(weights));
+                // SAFETY: the caller's promise.
+                Gemm::packed(a, unsafe { self.packed_at(weights, packed) }, d)
+            }
+        };
+        // SAFETY: the caller's promise.
+        unsafe { self.gemm_from(start, &find) }
+    }
+
+    /// The same, where `start` makes the bare product of A and B into D.
+    ///
+    /// # Safety
+    /// As [`Self::gemm`].
+    pub unsafe fn gemm_from<'a>(
         &'a self,
         start: impl FnOnce(Matrix<'a>, Matrix<'a>, MatrixMut<'a>) -> Gemm<'a>,
         find: impl Fn(Role, Tensor) -> DeviceTensor,

@@ -85,7 +85,7 @@ pub struct Case {
     pub a: Operand,
     /// B.
     pub b: Operand,
-    /// How falchion gets B, if that is quantised. One B then serves the whole batch.
+    /// How falchion gets B, if that is quantised.
     #[serde(with = "text::optional", default)]
     pub weights: Option<Weights>,
     /// C, which has D's type.
@@ -153,7 +153,6 @@ impl Case {
     /// Every operand that the case has, starting with A, B and D.
     pub fn operands(&self) -> Vec<(Role, Operand, Tensor)> {
         let Self { m, n, k, batch_count, ref epilogue, .. } = *self;
-        let b = Operand { batch_stride: if self.weights.is_some() { Some(0) } else { self.b.batch_stride }, ..self.b };
         let matrix =
             |role, operand: Operand, rows, columns| (role, operand, operand.tensor([batch_count, rows, columns]));
         let vector = |role, dtype, along| {
@@ -169,7 +168,7 @@ impl Case {
         let scales =
             [(Role::ScaleA, epilogue.scale_a), (Role::ScaleB, epilogue.scale_b), (Role::ScaleD, epilogue.scale_d)];
         let custom = epilogue.custom.iter().flat_map(|custom| custom.vectors.iter().enumerate());
-        [matrix(Role::A, self.a, m, k), matrix(Role::B, b, k, n), matrix(Role::D, self.d, m, n)]
+        [matrix(Role::A, self.a, m, k), matrix(Role::B, self.b, k, n), matrix(Role::D, self.d, m, n)]
             .into_iter()
             .chain(c.map(|c| matrix(Role::C, c, m, n)))
             .chain(epilogue.bias.map(|bias| vector(Role::Bias, bias.dtype, bias.along)))

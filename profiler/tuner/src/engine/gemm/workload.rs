@@ -44,7 +44,6 @@ impl Workload for Case {
         let contents = |role| match (role, self.c) {
             (Role::D, Source::InPlace) => Contents::InPlace(Role::C),
             (Role::D, _) => Contents::Output,
-            (Role::B, _) if self.weights.is_some() => Contents::Prepared,
             _ => Contents::Drawn,
         };
         let operands = self.operands().into_iter();
@@ -71,7 +70,7 @@ impl Workload for Case {
     }
 
     fn prepare(&self, bench: &Bench) -> Result<()> {
-        self.weights.map_or(Ok(()), |weights| self.draw_weights(weights, bench))
+        self.quantise(bench, |role| role)
     }
 
     #[expect(unsafe_code, reason = "views operands by their addresses")]

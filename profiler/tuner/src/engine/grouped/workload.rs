@@ -1,6 +1,6 @@
 //! A case as the engine sees it.
 
-use falchion::{Choice, DataType, Gemm, GroupRows, GroupedGemm, Kind, Layout, Types};
+use falchion::{Choice, DataType, GroupRows, GroupedGemm, Kind, Layout, Types};
 
 use super::{Case, Given, Group, ROWS, baselines, is_stacked};
 use crate::engine::gemm::reference::device;
@@ -87,6 +87,10 @@ impl Workload for Case {
     }
 
     fn prepare(&self, bench: &Bench) -> Result<()> {
+        match self {
+            Self::Listed(_) => self.groups().iter().try_for_each(|it| it.case.quantise(bench, |role| it.role(role)))?,
+            Self::Stacked { stack, .. } => stack.quantise(bench, |role| role)?,
+        }
         let (Self::Stacked { rows, given, .. }, Some(vector)) = (self, bench.operand(ROWS, 0)) else { return Ok(()) };
         let values: Vec<_> = numbers(rows, *given).into_iter().map(|number| number as i32).collect();
         bench.gpu().write(vector.address, &values)
@@ -103,7 +107,7 @@ impl Workload for Case {
                     products
                         .iter()
                         .enumerate()
-                        .map(|(index, product)| product.gemm_on(Gemm::new, |role, _| find(role.nth(index)))),
+                        .map(|(index, product)| product.gemm_on(|role, _| find(role.nth(index)))),
                 ),
                 Self::Stacked { stack, rows, given } => {
                     host_numbers = numbers(rows, *given);
@@ -113,7 +117,7 @@ impl Workload for Case {
                         Given::DeviceCounts => GroupRows::DeviceCounts(find(ROWS).matrix()),
                         Given::DeviceEnds => GroupRows::DeviceEnds(find(ROWS).matrix()),
                     };
-                    GroupedGemm::stacked(stack.gemm_on(Gemm::new, |role, _| find(role)), rows)
+                    GroupedGemm::stacked(stack.gemm_on(|role, _| find(role)), rows)
                 }
             }
         };
