@@ -48,8 +48,7 @@ pub struct WarpSpecialized {
     /// Of A and B.
     pub loaders: [TmaLoader; 2],
     pub a_source: OperandSource,
-    /// Whether each k-tile is summed apart, and then added to the accumulators.
-    pub promotes: bool,
+    pub summation: Summation,
     /// Whether a tile takes the narrowest instruction that covers its columns.
     pub narrows: bool,
     /// Whether the producer can prefetch into the L2 beyond the pipeline, which slows its loop.
@@ -68,6 +67,17 @@ pub enum TmaLoader {
     Im2col { rank: u32 },
     /// The filter's taps for those windows.
     Filter,
+}
+
+/// How a k-tile's products reach the accumulators.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Summation {
+    /// wgmma adds to them.
+    Direct,
+    /// wgmma sums each k-tile apart, which is then added to them.
+    Promoted,
+    /// Each warp adds to its own with `mma.sync`.
+    ByWarps,
 }
 
 /// Where wgmma finds A.
@@ -201,12 +211,16 @@ impl TmaKernel {
             None if rules::transposes_in_registers(instance) => OperandSource::Registers,
             None => OperandSource::SharedMemory,
         };
-        let promotes = rules::promotes(instance);
+        let summation = match (rules::promotes(instance), rules::multiplies_by_warps(instance)) {
+            (true, _) => Summation::Promoted,
+            (_, true) => Summation::ByWarps,
+            _ => Summation::Direct,
+        };
         // A large tile leaves room for few stages, and leaves its producer time to spare.
         let prefetches_ahead =
             instance.kind == Kind::Gemm && a.is_dense() && instance.tile.m * instance.tile.n >= 128 * 160;
         let loaders = [TmaLoader::Matrix; 2];
-        let mainloop = WarpSpecialized { loaders, a_source, promotes, narrows: false, prefetches_ahead };
+        let mainloop = WarpSpecialized { loaders, a_source, summation, narrows: false, prefetches_ahead };
         Self::plain::<TmaGemm>(mainloop, Sink::Tma)
     }
 }

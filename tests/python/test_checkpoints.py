@@ -73,7 +73,7 @@ def test_gguf(name: str) -> None:
 @pytest.mark.parametrize("is_symmetric", [False, True])
 def test_compressed_tensors(bits: int, is_symmetric: bool) -> None:
     package = pytest.importorskip("compressed_tensors")
-    from compressed_tensors.quantization.lifecycle.forward import dequantize
+    from compressed_tensors.quantization import QuantizationArgs, dequantize
 
     codes, zeros, scales = (it.T.contiguous() for it in integer_layer(bits, 64))
     codes, zeros = ((it - 2 ** (bits - 1)).to(torch.int8) for it in (codes, zeros))
@@ -81,7 +81,8 @@ def test_compressed_tensors(bits: int, is_symmetric: bool) -> None:
     weight = PackedWeight.from_compressed_tensors(
         package.pack_to_int32(codes, bits), scales, zero_point, weight_shape=torch.tensor([N, K]), bits=bits
     )
-    assert_has_values(weight, dequantize(codes, scales.float(), None if is_symmetric else zeros))
+    arguments = QuantizationArgs(num_bits=bits, symmetric=is_symmetric, strategy="group", group_size=64)
+    assert_has_values(weight, dequantize(codes, scales.float(), None if is_symmetric else zeros, arguments))
 
 
 def test_nvfp4_of_compressed_tensors() -> None:

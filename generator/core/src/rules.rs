@@ -148,6 +148,18 @@ pub fn promotes(instance: &Instance) -> bool {
     instance.types.a.is_fp8() && instance.accumulation == Accumulation::Full
 }
 
+/// Whether its warps multiply with `mma.sync`, which is faster for quantised weights and a few tokens.
+#[inline]
+pub fn multiplies_by_warps(instance: &Instance) -> bool {
+    instance.weights.is_some() && instance.tile.n <= 16
+}
+
+/// Whether a grouped kernel has a mainloop for each width. Many that turn quantised weights would not fit the registers.
+#[inline]
+pub fn narrows(instance: &Instance) -> bool {
+    instance.weights.is_none() || instance.tile.n <= 64
+}
+
 /// Whether its A passes through registers, which is how tf32 is transposed.
 #[inline]
 pub fn transposes_in_registers(instance: &Instance) -> bool {

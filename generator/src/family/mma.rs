@@ -99,7 +99,8 @@ impl Multiply for Mma {
     }
 }
 
-fn instruction(instance: &Instance) -> Part {
+/// `mma`, and the types of its registers.
+pub fn instruction(instance: &Instance) -> Part {
     let (stored, shape, k_block_parts) = (instance.types.a, Mma.instruction(instance), k_block(instance).1);
     let f64 = DataType::F64;
     let types = if stored == DataType::F32 { Types { a: f64, b: f64, accum: f64, d: f64 } } else { instance.types };

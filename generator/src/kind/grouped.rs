@@ -1,7 +1,7 @@
 //! Grouped GEMM: wgmma kernels that compute Dᵀ, so that each group's rows lie on the instruction's flexible side.
 
 use falchion_core::params::{GroupedGemm, Param, WIDTH_STEP};
-use falchion_core::rules::Refusal;
+use falchion_core::rules::{self, Refusal};
 use falchion_core::{Family, Instance, Layout, require};
 
 use super::Describe;
@@ -48,7 +48,11 @@ impl Describe for Grouped {
         TmaKernel {
             params: GroupedGemm::LAYOUT,
             scheduler: Scheduler::Groups,
-            mainloop: WarpSpecialized { loaders: [TmaLoader::Group; 2], narrows: true, ..gemm.mainloop },
+            mainloop: WarpSpecialized {
+                loaders: [TmaLoader::Group; 2],
+                narrows: rules::narrows(instance),
+                ..gemm.mainloop
+            },
             epilogue: Epilogue { addressing: Addressing::Group, sink: Sink::Vector, ..gemm.epilogue },
         }
     }

@@ -16,6 +16,9 @@
 // In a convolution's `flags`: the filters are mirrored, as in mathematics. Without it, it is a cross-correlation.
 #define FALCHION_MIRROR_FILTERS 8
 
+// As a `leading_dimension`: a distance of 0, so that all rows, or all columns, of an input are the same memory.
+#define FALCHION_REPEATED 4611686018427387904
+
 // In `flags`: beta * C is added after the activation instead of before it.
 #define FALCHION_RESIDUAL 1
 
@@ -27,9 +30,6 @@
 
 // In `flags`: B is packed weights that have `is_reordered` set.
 #define FALCHION_REORDERED_B 8
-
-// As a `leading_dimension`: a distance of 0, so that all rows, or all columns, of an input are the same memory.
-#define FALCHION_REPEATED 4611686018427387904
 
 // Runs operations on one GPU: on its own stream, or on the one that a call names. Any thread may use it.
 typedef struct falchion_handle falchion_handle;

@@ -3,7 +3,8 @@
 //! `fit-cost-model`, in the `tests` package, writes these numbers. It fits them together to the measured times of
 //! the plans of over a thousand problems, so each is an effective value, not a property of the hardware.
 //! Those that serve only convolutions and grouped products were fitted to estimates of such times, and the five in
-//! clocks among the multistage kernels' were counted from their instructions.
+//! clocks among the multistage kernels' were counted from their instructions. Those of quantised weights were fitted
+//! apart, on an H200.
 //! `docs/performance.md` gives the data and how well the model picks on other problems.
 
 macro_rules! constants {
@@ -162,6 +163,26 @@ constants! {
     gathering_slowdown = 1.09;
     /// Of a third warpgroup, which breaks near ties in favour of two.
     third_consumer_slowdown = 1.01;
+    /// A scheduler's clocks for each instruction that turns quantised weights.
+    turning_clocks = 1.1;
+    /// For a wgmma that takes those from registers.
+    register_operand_clocks = 15.4;
+    /// More for each of its columns.
+    accumulator_clocks = 0.217;
+    /// For an `mma.sync` in its place, with its read of B.
+    warp_mma_clocks = 8.78;
+    /// Extra for all that with one warp to a scheduler.
+    lone_warp = 0.12;
+    /// Extra where a grid of every multiprocessor leaves room for second blocks.
+    turning_twice = 0.102;
+    /// The same in clusters.
+    turning_in_clusters = 0.138;
+    /// How that overlaps with the tensor cores' work.
+    turning_norm = 10.0;
+    /// The power of their MMAs over dense ones'.
+    quantised_power = 0.95;
+    /// More for each instruction that turns them, over the tile's width.
+    turning_power = 0.385;
     /// The power limit in 16-bit flops, if no operand had to move.
     peak_flops_per_us = 1_030_000_000.0;
     /// Extra power for reading shared memory.

@@ -8,6 +8,7 @@ pub mod fitted;
 mod floor;
 mod multistage;
 mod reduction;
+mod weights;
 mod work;
 
 use falchion_core::tma::{OperandBoxes, Staging};
@@ -23,9 +24,6 @@ pub use work::{Load, Loader, Sink, Work, pitch_alignment};
 /// The GPU that the constants were fitted on. Rates scale from it by multiprocessors and clock.
 const FITTED_MULTIPROCESSORS: f64 = 132.0;
 const FITTED_CLOCK_MHZ: f64 = 1980.0;
-
-/// A multiprocessor's clocks for turning one code into a value: about four instructions, on 128 lanes.
-const UNPACKING_CLOCKS: f64 = 4.0 / 128.0;
 
 /// Nearly a maximum, with enough slope left to break ties by the smaller limit.
 const SHARP_NORM: f64 = 12.0;
@@ -221,9 +219,8 @@ impl<'a> Model<'a> {
             _ if self.instance.warps.m > 8 => c.third_consumer_slowdown,
             _ => 1.0,
         };
-        let unpacking =
-            when(self.instance.weights.is_some(), self.multiplied_rows.min(m) * instruction_k * UNPACKING_CLOCKS);
-        let clocks = norm(c.sm_norm, [self.crowd * clocks * slowdown, self.crowd * unpacking, c.wgmma_latency_clocks]);
+        let clocks = self.instance.weights.map_or(clocks * slowdown, |weights| self.quantised_clocks(weights));
+        let clocks = norm(c.sm_norm, [self.crowd * clocks, c.wgmma_latency_clocks]);
         k / instruction_k * clocks / (c.wgmma_clocks_per_us * self.speed)
     }
 
@@ -314,9 +311,8 @@ impl<'a> Model<'a> {
         let columns = self.work.loads[0].readers * self.tile[1] * self.cluster[1];
         let work = self.work.batch_count * self.multiplied_rows * columns * self.work.size[2] * self.element_bytes;
         let traffic = 1.0 + c.smem_power * self.rereads([1.0; 3]) + c.l2_power * self.rereads(self.cluster);
-        // Quantised weights are multiplied whole.
-        let density = if self.instance.weights.is_some() { 1.0 } else { self.density };
-        when(self.is_wgmma, density * work * traffic / (c.peak_flops_per_us * self.throughput))
+        let share = self.instance.weights.map_or(self.density, |weights| self.quantised_power(weights));
+        when(self.is_wgmma, share * work * traffic / (c.peak_flops_per_us * self.throughput))
     }
 
     /// The L2 merges requests for the same line, if neighbours make them at about the same time.

@@ -8,6 +8,8 @@ use crate::problem::{Form, Operand};
 
 /// What a block prefetches: about what memory delivers between two launches. On an H100, 32 to 64 KiB is best.
 pub const PREFETCH_BYTES: f64 = 56.0 * 1024.0;
+/// Less where turning quantised weights has to catch up too. On an H200, about 20 KiB is best.
+const QUANTISED_PREFETCH_BYTES: f64 = 24.0 * 1024.0;
 /// The bytes of products that an H100's tensor cores take in while its memory delivers one.
 const BALANCE: f64 = 300.0;
 /// Prefetching ahead pays on sums of this many k-tiles, where so few clusters share an operand that it comes from memory.
@@ -50,7 +52,8 @@ impl Plan {
         let sides = [problem.m.max(64), problem.n.max(instance.tile.n), problem.k, problem.batch_count];
         let products = sides.map(f64::from).iter().product::<f64>() * f64::from(problem.a.element_bytes());
         let slack = 1.0 - products / (BALANCE * (read + problem.d.bytes()));
-        (slack.max(0.0) * PREFETCH_BYTES).min(read / f64::from(self.grid()))
+        let most = if instance.weights.is_some() { QUANTISED_PREFETCH_BYTES } else { PREFETCH_BYTES };
+        (slack.max(0.0) * most).min(read / f64::from(self.grid()))
     }
 
     /// How far beyond its pipeline a kernel that can do so prefetches.

@@ -85,7 +85,7 @@ int cuMemcpyDtoHAsync_v2(void *target, uint64_t source, size_t bytes, void *stre
 
 int cuStreamSynchronize(void *stream) {
   if (stream == &own_stream) return SUCCESS;
-  assert(!mock.capture && (is_reading || is_cleaning_up));
+  assert(!mock.capture && (is_reading || is_cleaning_up || mock.may_wait));
   is_reading = is_busy = 0;
   return SUCCESS;
 }

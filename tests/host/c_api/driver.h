@@ -16,6 +16,8 @@ struct mock {
   void *last_stream;
   char last_kernel[256];
   unsigned last_blocks;
+  /* Whether a call may wait for its stream though it reads nothing back. */
+  int may_wait;
 };
 
 extern struct mock mock;

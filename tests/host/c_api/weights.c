@@ -72,7 +72,9 @@ int main(int count, char **arguments) {
   for (int input = 0; input < K; ++input) g_idx[input] = input % 2;
   it = layer(FALCHION_GPTQ, FALCHION_S32, FALCHION_F16), it.g_idx = g_idx;
   const falchion_packed packed = shape_of(it);
+  mock.may_wait = 1;
   assert(packed.is_reordered && pack(it) == FALCHION_OK && mock.uploads == 1);
+  mock.may_wait = 0;
   g_idx[5] = 2, assert(says(pack(it), "`g_idx`"));
 
   falchion_gemm gemm;

@@ -4,7 +4,7 @@ use falchion_core::tma::Staging;
 use falchion_core::{ArchLimits, DataType, Format, Instance, Schedule};
 
 use super::{BLOCK_ROWS, Wgmma};
-use crate::description::{OperandSource, WarpSpecialized};
+use crate::description::{OperandSource, Scheduler, Summation, WarpSpecialized};
 use crate::family::registers_among;
 use crate::parts::weights::strips_registers;
 
@@ -18,6 +18,8 @@ const MAINLOOP_OVERHEAD: u32 = 24;
 const INSTRUCTION_OVERHEAD: u32 = 26;
 /// The MMAs of quantised weights that are issued together, while the next ones' are turned into values.
 const STEP_INSTRUCTIONS: u32 = 4;
+/// More registers for such a loop in a grouped kernel, from ptxas's logs.
+const GROUPS_OVERHEAD: u32 = 40;
 /// The works that a scheduler can be ahead of its block, and the room for each.
 pub const WORK_SLOTS: u32 = 4;
 pub const WORK_BYTES: u32 = 64;
@@ -64,13 +66,20 @@ impl Roles {
         let blocks = tile.m / (BLOCK_ROWS * groups);
         let block_registers = if types.accum == DataType::F16 { tile.n / 4 } else { tile.n / 2 };
         let accumulators = blocks * block_registers;
-        let WarpSpecialized { a_source, promotes: promoted, .. } = kernel.mainloop;
+        let WarpSpecialized { a_source, summation, .. } = kernel.mainloop;
+        let promoted = summation == Summation::Promoted;
         // For one instruction, and for a k-tile.
         let (a_operand, a_registers) = match a_source {
             OperandSource::SharedMemory => (0, 0),
             OperandSource::Registers => (4, blocks * tile.k / 2),
+            OperandSource::Weights(weights) if summation == Summation::ByWarps => {
+                (4, blocks * strips_registers(weights) + tile.n / 2)
+            }
             // The values of two steps, and the codes that it is turning.
-            OperandSource::Weights(weights) => (4, blocks * (8 * step_k_blocks(blocks) + strips_registers(weights))),
+            OperandSource::Weights(weights) => {
+                let more = if kernel.scheduler == Scheduler::Groups { GROUPS_OVERHEAD } else { 0 };
+                (4, blocks * (8 * step_k_blocks(blocks) + strips_registers(weights)) + more)
+            }
             OperandSource::Sparse => (1, blocks * tile.k / 32),
         };
         let in_mainloop = |n: u32| accumulators + a_registers + if promoted { n / 2 } else { 0 } + MAINLOOP_OVERHEAD;

@@ -9,8 +9,8 @@ use serde_json::json;
 use super::budget::{ITEM_SLOTS, Roles, SmemMap, WORK_BYTES, WORK_SLOTS, step_k_blocks};
 use super::instruction::{describe, describe_patches, instruction};
 use super::{BLOCK_ROWS, Wgmma, loader};
-use crate::description::{Addressing, OperandSource};
-use crate::family::Design;
+use crate::description::{Addressing, OperandSource, Summation};
+use crate::family::{Design, mma};
 use crate::parts::epilogue::{self, Room};
 use crate::parts::{self, WarpTile};
 use crate::render::Part;
@@ -99,11 +99,16 @@ fn mainloop(design @ &Wgmma { instance, kernel }: &Wgmma, widest: Extent) -> Vec
     let (Instance { types, tile, .. }, Extent { n, k, .. }) = (instance, widest);
     // A tile that is multiplied in halves keeps its width.
     let narrows = kernel.mainloop.narrows && n == tile.n;
+    let (a_source, summation, b_offset) =
+        (kernel.mainloop.a_source, kernel.mainloop.summation, SmemMap::of(design).b_offset);
     let widths = (if narrows { WIDTH_STEP } else { n }..=n).rev().step_by(WIDTH_STEP as usize);
-    let mut all: Vec<_> = widths.map(|n| instruction(design, Extent { n, ..widest }, widest)).collect();
+    let mut all: Vec<_> = match summation {
+        Summation::ByWarps => vec![mma::instruction(instance)],
+        _ => widths.map(|n| instruction(design, Extent { n, ..widest }, widest)).collect(),
+    };
 
     let shared = Part::fixed("mainloop/wgmma/a_shared.cuh.tera");
-    let (a, operand_a) = match kernel.mainloop.a_source {
+    let (a, operand_a) = match a_source {
         OperandSource::SharedMemory => {
             (Some(describe("a", OperandBoxes::a(instance), 0, [BLOCK_ROWS, k])), vec![shared])
         }
@@ -114,11 +119,11 @@ fn mainloop(design @ &Wgmma { instance, kernel }: &Wgmma, widest: Extent) -> Vec
         }
         OperandSource::Weights(weights) => {
             let values = json!({ "step_k_blocks": step_k_blocks(Roles::of(design).blocks) });
-            let own = Part::new("mainloop/wgmma/a_weights.cuh.tera", values);
-            (None, parts::weights::strips(weights, types.a).into_iter().chain([own]).collect())
+            let own = (summation != Summation::ByWarps).then(|| Part::new("mainloop/wgmma/a_weights.cuh.tera", values));
+            (None, parts::weights::strips(weights, types.a).into_iter().chain(own).collect())
         }
     };
-    let b = describe("b", OperandBoxes::b(instance), SmemMap::of(design).b_offset, [n, k]);
+    let b = describe("b", OperandBoxes::b(instance), b_offset, [n, k]);
     let accumulators = json!({
         "operands": a.into_iter().chain([b]).collect::<Vec<_>>(),
         "k_blocks": tile.k / k,
@@ -128,9 +133,10 @@ fn mainloop(design @ &Wgmma { instance, kernel }: &Wgmma, widest: Extent) -> Vec
     all.push(Part::new("mainloop/wgmma/accumulators.cuh.tera", accumulators));
     all.extend(operand_a);
 
-    let multiply = match kernel.mainloop.promotes {
-        true => Part::new("mainloop/wgmma/promote.cuh.tera", json!({ "pieces": tile.n / n })),
-        false => Part::fixed("mainloop/wgmma/accumulate.cuh.tera"),
+    let multiply = match summation {
+        Summation::Direct => Part::fixed("mainloop/wgmma/accumulate.cuh.tera"),
+        Summation::Promoted => Part::new("mainloop/wgmma/promote.cuh.tera", json!({ "pieces": tile.n / n })),
+        Summation::ByWarps => Part::new("mainloop/wgmma/by_warps.cuh.tera", json!({ "b_offset": b_offset })),
     };
     match narrows {
         true => all.extend([multiply.within("one_width"), Part::fixed("mainloop/wgmma/widths.cuh.tera")]),

@@ -1,6 +1,7 @@
 //! The work that a grouped GEMM is expected to be, since its plan does not know how the rows are divided.
 
 use falchion_core::params::WIDTH_STEP;
+use falchion_core::rules;
 
 use crate::Plan;
 use crate::cost::{Sink, Work};
@@ -38,12 +39,13 @@ pub fn expected(plan: &Plan, parts: &[(usize, Fit)]) -> Work {
     (a.readers, b.readers, k_tiles) = (across / groups, tiles / across, k_tiles / tiles);
 
     let slices = f64::from(plan.tiling.split.slices());
+    let narrowest = if rules::narrows(plan.kernel.instance()) { step } else { tile.n.into() };
     // The last wave is half empty on average.
     let busiest_items = (tiles * slices / work.clusters + 0.5).max(1.0);
     Work {
         size: [rows / across, columns / groups, k_tiles * f64::from(tile.k)],
         batch_count: groups,
-        width: (columns / across + step / 2.0).clamp(step, tile.n.into()),
+        width: (columns / across + step / 2.0).clamp(narrowest, tile.n.into()),
         tiles,
         k_tiles,
         clusters: work.clusters.min(tiles * slices),

@@ -17,10 +17,11 @@ impl Case {
         PackedShape::new(weights, n, k).batched(count)
     }
 
-    /// It has a line of bytes for each distinct matrix of B.
+    /// It has a line of bytes for each matrix of B.
     pub(super) fn packed_tensor(&self, weights: Weights) -> Tensor {
-        let count = if self.b.batch_stride == Some(0) { 1 } else { self.batch_count };
-        Tensor::packed(DataType::U8, Layout::Row, [count, 1, self.packed_shape(weights, 1).bytes() as u64])
+        let size = [self.batch_count, 1, self.packed_shape(weights, 1).bytes() as u64];
+        let tensor = Tensor::packed(DataType::U8, Layout::Row, size);
+        Tensor { batch_stride: if self.b.batch_stride == Some(0) { 0 } else { tensor.batch_stride }, ..tensor }
     }
 
     pub(super) fn packed_slot(&self, weights: Weights) -> Slot {
@@ -31,14 +32,17 @@ impl Case {
     /// As [`PackedMatrix::from_raw`].
     pub(super) unsafe fn packed_at(&self, weights: Weights, packed: DeviceTensor) -> PackedMatrix<'static> {
         // SAFETY: the caller's promise.
-        unsafe { PackedMatrix::from_raw(packed.address, self.packed_shape(weights, packed.tensor.count)) }
+        unsafe { PackedMatrix::from_raw(packed.address, self.packed_shape(weights, packed.tensor.distinct().count)) }
     }
 
     /// Writes the packed B if it has one, and gives the dense one its values. `own` gives the bench's role for each.
     pub fn quantise(&self, bench: &Bench, own: impl Fn(Role) -> Role) -> Result<()> {
         let Some(weights) = self.weights else { return Ok(()) };
         let [batch, packed] = [Role::B, PACKED].map(|role| bench.operand(own(role), 0).expect("it has a slot"));
-        let dense = DeviceTensor { tensor: Tensor { count: packed.tensor.count, ..batch.tensor }, ..batch };
+        let dense = DeviceTensor { tensor: batch.tensor.distinct(), ..batch };
+        if dense.tensor.elements() == 0 {
+            return Ok(());
+        }
         let (handle, stream) = (bench.session().handle(), bench.gpu().stream());
         // SAFETY: the two lie apart in the bench's memory, which is used on the handle's stream alone.
         let fill = || unsafe {
