@@ -9,6 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.utils import prune
 
 import falchion
 from falchion import PackedWeight
@@ -111,17 +112,38 @@ def test_a_converted_model_is_stored_and_loaded(device: str) -> None:
         model.load_state_dict(stock.state_dict())
 
 
-def test_tied_weights_stay_tied_and_an_embedding_dense(device: str) -> None:
-    model = nn.Sequential(nn.Embedding(128, 128), nn.Linear(128, 128), nn.Linear(128, 128)).to(device, BF16)
-    model[1].weight = model[2].weight = model[0].weight
+def test_tied_layers_share_their_packed_weight(device: str) -> None:
+    model = nn.Sequential(nn.Linear(128, 128), nn.Linear(128, 128)).to(device, BF16)
+    model[1].weight = model[0].weight
     falchion.convert(model, weights="u4")
-    assert model[1].weight is model[2].weight and model[0].weight.dtype == BF16
+    assert model[1].weight is model[0].weight and model[0].weight.dtype == torch.uint8
+
+
+def test_layers_that_stay_dense_are_listed(device: str) -> None:
+    plain = {name: nn.Linear(32, 32) for name in ("head", "pruned", "router", "packed")}
+    others = {"embedding": nn.Embedding(32, 32), "experts": nn.ParameterList([torch.ones(2, 32, 32)])}
+    model = nn.ModuleDict({**plain, **others, "block": nn.TransformerEncoderLayer(32, 2, 32)}).to(device, BF16)
+    model.head.weight = model.embedding.weight
+    prune.l1_unstructured(model.pruned, "weight", 0.5)
+    with pytest.warns(UserWarning) as caught:
+        falchion.convert(model, weights="u4", skip=["rout*"])
+    dense = str(caught[-1].message)
+    assert all(f"  {name}" in dense for name in ("head", "pruned", "experts", "block.linear1")) and "rout" not in dense
+    assert [name for name, it in model.named_modules() if isinstance(it, falchion.nn.PackedLinear)] == ["packed"]
+    assert type(model.router) is falchion.nn.Linear and model.head.weight is model.embedding.weight
+
+
+def test_a_dense_weight_is_not_saved_as_a_packed_one(device: str) -> None:
+    layer = falchion.convert(nn.Linear(128, 64, device=device), weights="u4")
+    layer.weight = nn.Parameter(torch.ones(64, 128, device=device))
+    with pytest.raises(TypeError, match="replaced by torch.float32"):
+        layer.state_dict()
 
 
 def test_a_model_that_cannot_be_packed_is_left_whole(device: str) -> None:
     model = two_layers(device)
     model[2].double()
-    with pytest.raises(TypeError, match="float64"):
+    with pytest.raises(TypeError, match="model.2.weight.*float64"):
         falchion.convert(model, weights="u4")
     assert type(model[0]) is nn.Linear and model[0].weight.dtype == BF16
 
@@ -147,7 +169,9 @@ MISTAKES: dict[str, Callable[[], object]] = {
     "`weights`.*mxfp4": lambda: falchion.quantize(new(8, 8, dtype=F16), "int4"),
     "`group_size`.*multiple of 32": lambda: falchion.quantize(new(8, 80, dtype=F16), group_size=20),
     "`weight`.*cpu": lambda: falchion.quantize(torch.zeros(8, 8)),
-    "`model.0`.*cpu": lambda: falchion.convert(two_layers("cpu"), weights="u4"),
+    "`model.0.weight`.*cpu": lambda: falchion.convert(two_layers("cpu"), weights="u4"),
+    "`skip`.*lm_head": lambda: falchion.convert(two_layers("meta"), weights="u4", skip="lm_head"),
+    "`g_idx`.*meta": lambda: gptq(g_idx=new(256)),
     "`saved`": lambda: PackedWeight.from_saved(torch.zeros(99, dtype=torch.uint8)),
     "`weight`.*must be 255": lambda: falchion.linear(new(255, dtype=F16), gptq()),
     "`x`.*float32": lambda: falchion.linear(new(256, dtype=torch.float32), gptq()),

@@ -68,14 +68,22 @@ def integers(
 ) -> Recipe:
     """With no `group_size`, it is the one that gives `groups`."""
     codes_in_word(bits)
-    order = None
-    if g_idx is not None:
-        check_tensor("g_idx", g_idx)
-        check_dtype("g_idx", g_idx.dtype, [torch.int32, torch.int64, torch.int16])
-        check_dimensions("g_idx", g_idx, 1, 1)
-        order = g_idx.long().clamp(-(2**31), 2**31 - 1).tolist() or None
+    order = None if g_idx is None else groups_of(g_idx)
     size = found_group_size(inputs, groups) if group_size is None else group_code(group_size)
     return Recipe(format, bits=bits, inputs=inputs, group_size=size, g_idx=order)
+
+
+def groups_of(g_idx: Tensor) -> list[int] | None:
+    """Experts have one each, and must agree."""
+    check_tensor("g_idx", g_idx)
+    check_dtype("g_idx", g_idx.dtype, [torch.int32, torch.int64, torch.int16])
+    check_dimensions("g_idx", g_idx, 1, 2)
+    if g_idx.is_meta:
+        raise ValueError("argument `g_idx`: it is on meta, but its values decide the layout; pass the real one")
+    rows: list[list[int]] = torch.atleast_2d(g_idx).long().clamp(-(2**31), 2**31 - 1).tolist()
+    if any(row != rows[0] for row in rows):
+        raise ValueError("argument `g_idx`: the experts have orders of their own; pack each alone")
+    return rows[0] if g_idx.numel() else None
 
 
 def found_group_size(inputs: int, groups: int) -> int:
@@ -91,10 +99,10 @@ def found_group_size(inputs: int, groups: int) -> int:
     return sizes[0]
 
 
-def inputs_of(weight_shape: Tensor | Sequence[int]) -> int:
+def inputs_of(weight_shape: Tensor | Sequence[int], outputs: int) -> int:
     sides = weight_shape.flatten().tolist() if isinstance(weight_shape, Tensor) else weight_shape
-    if not isinstance(sides, Sequence) or len(sides) < 2:
-        raise ValueError(f"argument `weight_shape`: it is {sides!r}, but it must end with the outputs and the inputs")
+    if not isinstance(sides, Sequence) or len(sides) < 2 or sides[-2] != outputs:
+        raise ValueError(f"argument `weight_shape`: it is {sides!r}, but it must end with {outputs} and the inputs")
     return count("weight_shape", sides[-1], 0)
 
 

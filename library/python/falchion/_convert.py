@@ -3,16 +3,17 @@
 import functools
 import warnings
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Collection
 from typing import TypeVar
 
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 
-from falchion._checks import FLOATS, check_on_gpu
-from falchion._packed import PackedWeight, quantize
-from falchion.nn import Linear, PackedLinear
+from falchion._checks import FLOATS
+from falchion._packed import quantize
+from falchion._packing_layers import pack_model
+from falchion.nn import Linear
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 
@@ -26,12 +27,18 @@ if torch.distributed.is_available():
 
 
 def convert(
-    model: Model, weights: str | None = None, *, group_size: int | str | None = None, symmetric: bool = False
+    model: Model,
+    weights: str | None = None,
+    *,
+    group_size: int | str | None = None,
+    symmetric: bool = False,
+    skip: Collection[str] = (),
 ) -> Model:
     """Makes each `torch.nn.Linear` in `model` a `falchion.nn.Linear`, in place, and returns `model`.
 
     A layer stays the same object, with the same parameters and hooks. A warning lists any that are left alone. With
     `weights`, each becomes a `PackedLinear` instead, whose weight is what `falchion.quantize` makes of these arguments.
+    Those whose names match a pattern in `skip`, such as `"lm_head"` or `"*.gate"`, stay dense.
     """
     check_model(model)
     layers = {
@@ -39,41 +46,30 @@ def convert(
         for name, layer in model.named_modules()
         if type(layer) in (torch.nn.Linear, Linear) and isinstance(layer, torch.nn.Linear) and obstacle(layer) is None
     }
+    dense = {}
     if weights is not None:
-        pack_layers(layers, functools.partial(quantize, weights=weights, group_size=group_size, symmetric=symmetric))
-    elif group_size is not None or symmetric:
-        raise ValueError('argument `weights`: `group_size` and `symmetric` need it, such as "u4"')
-    else:
-        for layer in layers.values():
+        pack = functools.partial(quantize, weights=weights, group_size=group_size, symmetric=symmetric)
+        dense = pack_model(model, layers, [skip] if isinstance(skip, str) else skip, pack)
+    elif group_size is not None or symmetric or skip:
+        raise ValueError('argument `weights`: `group_size`, `symmetric` and `skip` need it, such as "u4"')
+    for layer in layers.values():
+        if type(layer) is torch.nn.Linear:
             layer.__class__ = Linear
-    names = defaultdict(list)
-    for name, reason in unconverted(model).items():
-        names[reason].append(name or "the model")
-    if names:
-        message = "these layers stay on PyTorch, and falchion.unconverted lists them all:"
-        for reason, its in names.items():
-            message += f"\n  {', '.join(its[:NAMES_SHOWN])}{', ...' if len(its) > NAMES_SHOWN else ''}: {reason}"
-        warnings.warn(message, stacklevel=2)
+    others = unconverted(model)
+    warn_of("stay on PyTorch, and falchion.unconverted lists them all", others)
+    warn_of("keep dense weights", {name: reason for name, reason in dense.items() if name not in others})
     return model
 
 
-def pack_layers(layers: dict[str, torch.nn.Linear], pack: Callable[[Tensor], PackedWeight]) -> None:
-    """Every layer is checked before any changes. Each dense weight is then let go as soon as it is packed."""
-    tied = defaultdict(list)
-    for name, layer in layers.items():
-        weight = layer.weight
-        if type(weight) not in (torch.nn.Parameter, Tensor):
-            raise TypeError(f"argument `model`: {name}.weight is a {type(weight).__name__}; quantise before sharding")
-        if not weight.is_meta:
-            check_on_gpu(f"model.{name}", weight, name, weight)
-        pack(torch.empty_like(weight, device="meta"))
-        tied[id(weight)].append(layer)
-    for sharers in tied.values():
-        packed = pack(sharers[0].weight)
-        packed.data = torch.nn.Parameter(packed.data, requires_grad=False)
-        for layer in sharers:
-            layer.__class__ = PackedLinear
-            layer.packed = packed  # type: ignore[assignment]
+def warn_of(fate: str, reasons: dict[str, str]) -> None:
+    names = defaultdict(list)
+    for name, reason in reasons.items():
+        names[reason].append(name or "the model")
+    if names:
+        message = f"these layers {fate}:"
+        for reason, its in names.items():
+            message += f"\n  {', '.join(its[:NAMES_SHOWN])}{', ...' if len(its) > NAMES_SHOWN else ''}: {reason}"
+        warnings.warn(message, stacklevel=3)
 
 
 def unconverted(model: torch.nn.Module) -> dict[str, str]:

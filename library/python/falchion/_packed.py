@@ -65,11 +65,9 @@ class PackedWeight:
         group_size: int | None = None,
     ) -> "PackedWeight":
         """The tensors of `pack-quantized`. `weight_shape` is needed if the inputs do not fill whole words."""
-        words, groups = (
-            matrices("weight_packed", weight_packed).shape[-1],
-            matrices("weight_scale", weight_scale).shape[-1],
-        )
-        inputs = words * codes_in_word(bits) if weight_shape is None else _checkpoints.inputs_of(weight_shape)
+        outputs, words = matrices("weight_packed", weight_packed).shape[-2:]
+        groups = matrices("weight_scale", weight_scale).shape[-1]
+        inputs = words * codes_in_word(bits) if weight_shape is None else _checkpoints.inputs_of(weight_shape, outputs)
         recipe = integers("compressed_tensors", bits, inputs, groups, group_size, weight_g_idx)
         return packed(
             recipe, weight_packed=weight_packed, weight_scale=weight_scale, weight_zero_point=weight_zero_point
@@ -118,7 +116,7 @@ class PackedWeight:
         check_tensor("saved", saved)
         check_dtype("saved", saved.dtype, [torch.uint8])
         check_dimensions("saved", saved, 1, 3)
-        on_host = saved.detach().cpu().contiguous()
+        on_host = host_copy("saved", saved)
         facts, data = _native.load_packed(on_host.data_ptr(), on_host.numel())
         weights, rows, columns, count, is_reordered = facts
         batch = (count,) if count != 1 or saved.dim() > 1 else ()
@@ -126,8 +124,9 @@ class PackedWeight:
 
     def to_saved(self) -> Tensor:
         """A CPU tensor of bytes, in a layout that every later release reads. It needs no GPU."""
-        on_host = self.data.detach().cpu().contiguous()
         packing = describe(self.packing, self.shape, self.is_reordered)
+        check_data(self.data, packing)
+        on_host = host_copy("data", self.data)
         saved = tensor_of(_native.save_packed(packing, on_host.data_ptr(), on_host.nbytes))
         # The bytes do not tell a batch of one from a matrix.
         return saved.unsqueeze(0) if self.shape[:-2] == (1,) else saved
@@ -185,6 +184,12 @@ def packed(recipe: Recipe, **tensors: Tensor | None) -> PackedWeight:
     return PackedWeight(data, packing.weights, shape, packing.is_reordered)
 
 
+def host_copy(name: str, tensor: Tensor) -> Tensor:
+    if tensor.is_meta:
+        raise ValueError(f"argument `{name}`: it is on meta, but saved weights need their bytes; use a real device")
+    return tensor.detach().cpu().contiguous()
+
+
 def tensor_of(data: bytearray) -> Tensor:
     """Its memory is PyTorch's own, and so is aligned and can be resized."""
     return (
@@ -198,10 +203,14 @@ def describe(packing: str, shape: Sequence[int], is_reordered: bool) -> Packing:
     return Packing(packing, shape[-2], shape[-1], shape[0] if len(shape) == 3 else 1, is_reordered)
 
 
-def as_b(data: Tensor, packing: Packing) -> Operand | None:
-    """Checks that `data` holds the weights."""
-    check_dtype("data", data.dtype, [torch.uint8])
+def check_data(data: Tensor, packing: Packing) -> None:
+    if data.dtype != torch.uint8:
+        raise TypeError(f"argument `weight`: its packed bytes were replaced by {data.dtype}; quantise those values")
     check_shape("data", data, [_native.packed_bytes(packing)])
+
+
+def as_b(data: Tensor, packing: Packing) -> Operand | None:
+    check_data(data, packing)
     return per_column(data)
 
 

@@ -75,7 +75,8 @@ class PackedLinear(Linear):
         errors: list[str],
     ) -> None:
         name = prefix + "weight"
-        if name in state:
+        # A meta tensor is no saved form, and has no values to lose.
+        if name in state and not getattr(state[name], "is_meta", False):
             try:
                 weight = PackedWeight.from_saved(state[name])
             except (TypeError, ValueError) as error:

@@ -108,6 +108,11 @@ fn damaged_saved_weights_are_refused() {
     assert_mentions(&changed(25, b'2'), &["q2_k", "upgrade"]);
     assert_mentions(&changed(55, 0xff), &["its header makes it"]);
     assert_mentions(&PackedShape::load(&saved[..saved.len() - 1]).unwrap_err(), &["its header makes it"]);
+    let reordered = shape.reordered(true);
+    assert_mentions(
+        &PackedShape::load(&reordered.save(&vec![0; reordered.bytes()]).unwrap()).unwrap_err(),
+        &["each input once"],
+    );
     assert_mentions(&shape.save(&[0; 9]).unwrap_err(), &["`packed`", "9 bytes"]);
 }
 

@@ -183,13 +183,13 @@ impl<'a> Checkpoint<'a> {
         Self::e2m1(Weights::Nvfp4, ("weight", weight), ("weight_scale", weight_scale), factor)
     }
 
-    /// NVFP4 as compressed-tensors has it, where the f32 divides.
+    /// NVFP4 as compressed-tensors has it, where `weight` is `weight_packed` and the f32 divides.
     pub fn compressed_nvfp4(
-        weight_packed: Matrix<'a>,
+        weight: Matrix<'a>,
         weight_scale: Matrix<'a>,
         weight_global_scale: Matrix<'a>,
     ) -> Result<Self> {
-        let (codes, factor) = (("weight_packed", weight_packed), Some(("weight_global_scale", weight_global_scale)));
+        let (codes, factor) = (("weight", weight), Some(("weight_global_scale", weight_global_scale)));
         let mut checkpoint = Self::e2m1(Weights::Nvfp4, codes, ("weight_scale", weight_scale), factor)?;
         checkpoint.params.divides = 1;
         Ok(checkpoint)

@@ -88,7 +88,12 @@ impl PackedShape {
     }
 
     pub(super) fn check(self, argument: &'static str) -> Result<()> {
-        let Self { rows, batch_count, is_reordered, .. } = self;
+        let Self { rows, columns, batch_count, is_reordered, .. } = self;
+        ensure!(
+            rows.max(columns) <= MAX_EXTENT,
+            argument,
+            "{rows} x {columns} has a side past {MAX_EXTENT}; check its sizes"
+        );
         ensure!(
             !is_reordered || batch_count == 1,
             argument,

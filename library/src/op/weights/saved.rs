@@ -148,6 +148,10 @@ impl PackedShape {
     pub fn load(saved: &[u8]) -> Result<(Self, Vec<u8>)> {
         let shape = Self::of_saved(saved)?;
         let (order, records) = saved[HEADER_BYTES..].split_at(shape.saved_order_bytes());
+        let mut inputs: Vec<_> = order.as_chunks().0.iter().map(|&bytes| u32::from_le_bytes(bytes)).collect();
+        inputs.sort_unstable();
+        let is_order = inputs.into_iter().zip(0..).all(|(input, place)| input == place);
+        ensure!(is_order, "saved", "its act-order does not have each input once; it is damaged");
         let mut packed = vec![0; shape.bytes()];
         for (record, (patch, place)) in records.chunks(Record::of(shape.weights).bytes() as usize).zip(shape.places()) {
             place.write(&mut packed[patch..], record);

@@ -1,0 +1,62 @@
+"""Chooses the layers of a model that can have quantised weights, and packs them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from fnmatch import fnmatchcase
+
+import torch
+from torch import Tensor, nn
+
+from falchion._checks import check_dtype, check_on_gpu
+from falchion._packed import DENSE_TYPES, PackedWeight
+from falchion.nn import PackedLinear
+
+
+def pack_model(
+    model: nn.Module, layers: dict[str, nn.Linear], skip: Collection[str], pack: Callable[[Tensor], PackedWeight]
+) -> dict[str, str]:
+    """Packs those of its convertible `layers` that allow it, and says why any other matrix stays dense unasked.
+
+    Every layer is checked before any changes. Each dense weight is then let go as soon as it is packed.
+    """
+    for pattern in skip:
+        if not any(fnmatchcase(name, pattern) for name, _ in model.named_modules()):
+            raise ValueError(f"argument `skip`: no layer's whole name matches {pattern!r}; * stands for any text")
+    names = [name for name, _ in model.named_modules() if not any(fnmatchcase(name, pattern) for pattern in skip)]
+    reasons = {name: why for name in names if (why := obstacle(model, name, name in layers))}
+    chosen = {name: layers[name] for name in names if name in layers and name not in reasons}
+    kept = {id(it) for name, own in model.named_modules() if name not in chosen for it in own.parameters(False)}
+    tied = defaultdict(list)
+    for name, layer in chosen.items():
+        if id(layer.weight) in kept:
+            reasons[name] = "its weight is tied to a dense one"
+        else:
+            check_weight(f"model.{name}.weight" if name else "model.weight", layer.weight, pack)
+            tied[id(layer.weight)].append(layer)
+    for sharers in tied.values():
+        packed = pack(sharers[0].weight)
+        packed.data = nn.Parameter(packed.data, requires_grad=False)
+        for layer in sharers:
+            layer.__class__ = PackedLinear
+            layer.packed = packed  # type: ignore[assignment]
+    return reasons
+
+
+def obstacle(model: nn.Module, name: str, is_convertible: bool) -> str | None:
+    layer, parent = model.get_submodule(name), model.get_submodule(name.rpartition(".")[0])
+    own = dict(layer.named_parameters(recurse=False))
+    if not is_convertible:
+        has_matrix = any(it.dim() > 1 and it.is_floating_point() for it in own.values() if not nn.parameter.is_lazy(it))
+        return f"it is a {type(layer).__name__}" if has_matrix and not isinstance(layer, nn.Embedding) else None
+    if "weight" not in own:
+        return "its weight is computed from other parameters"
+    return "its parent multiplies by its weight itself" if isinstance(parent, nn.TransformerEncoderLayer) else None
+
+
+def check_weight(name: str, weight: Tensor, pack: Callable[[Tensor], PackedWeight]) -> None:
+    if type(weight) is not nn.Parameter:
+        raise TypeError(f"argument `{name}`: it is a {type(weight).__name__}; quantise before sharding or tracing")
+    check_dtype(name, weight.dtype, DENSE_TYPES)
+    if not weight.is_meta:
+        check_on_gpu(name, weight, name, weight)
+    pack(torch.empty_like(weight, device="meta"))
