@@ -94,7 +94,7 @@ int main(int count, char **arguments) {
   assert(falchion_grouped_gemm_run(handle, &grouped) == FALCHION_OK && strstr(mock.last_kernel, "grouped") && strstr(mock.last_kernel, "_u4_"));
   gemm.flags = FALCHION_REORDERED_B, gemm.b.dtype = FALCHION_BF16, assert(says(falchion_gemm_run(handle, &gemm), "`flags`"));
 
-  saved_bytes_load(packed);
+  saved_bytes_load(shape_of(layer(FALCHION_AWQ, FALCHION_S32, FALCHION_F16)));
   falchion_handle_destroy(handle);
   return 0;
 }
