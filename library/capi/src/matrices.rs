@@ -96,7 +96,7 @@ impl Matrices {
         flags: u32,
     ) -> Outcome<Option<PackedMatrix<'a>>> {
         let is_reordered = flags & FALCHION_REORDERED_B != 0;
-        let Ok(weights) = decode(PACKINGS, b.dtype, "packing", "b") else {
+        let Some(weights) = lookup(PACKINGS, b.dtype) else {
             return if is_reordered { Err(invalid("flags", "only a packed B can be reordered")) } else { Ok(None) };
         };
         if flags & FALCHION_SPARSE_A != 0 {

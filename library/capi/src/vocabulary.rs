@@ -152,10 +152,14 @@ pub(crate) const PRECISIONS: Numbers<Precision> = &[
 pub(crate) const RASTERS: Numbers<Raster> =
     &[(FALCHION_RASTER_ALONG_M, Raster::AlongM), (FALCHION_RASTER_ALONG_N, Raster::AlongN)];
 
+/// The value of `number`, if it has one.
+pub(crate) fn lookup<T: Copy>(numbers: &[(u32, T)], number: u32) -> Option<T> {
+    numbers.iter().find(|(known, _)| *known == number).map(|&(_, value)| value)
+}
+
 /// The value of `number`, which `argument` gave as a `falchion_<kind>`.
 pub(crate) fn decode<T: Copy>(numbers: &[(u32, T)], number: u32, kind: &str, argument: &str) -> Outcome<T> {
-    let found = numbers.iter().find(|(known, _)| *known == number).map(|&(_, value)| value);
-    found.ok_or_else(|| {
+    lookup(numbers, number).ok_or_else(|| {
         invalid(argument, format_args!("{number} is no falchion_{kind}; use a constant from falchion.h"))
     })
 }

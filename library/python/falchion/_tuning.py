@@ -81,9 +81,9 @@ def of_function(work: Callable[[], object]) -> list[Product]:
     for device, (kind, packing), matrices, options in calls:
         if kind == "gemm" and options.custom is None and matrices["a"].columns and device == _gpu.current_device():
             a, b, d = (matrices[role] for role in "abd")
+            weights = None
             if isinstance(packing, Packing):
-                b = Matrix(a.dtype, a.columns, d.columns, "column", a.columns)
-            weights = packing.weights if isinstance(packing, Packing) else None
+                b, weights = Matrix(a.dtype, a.columns, d.columns, "column", a.columns), packing.weights
             products.append(Product(a, b, d, options.precision, weights=weights))
     return list(dict.fromkeys(products))
 
@@ -95,11 +95,11 @@ def of_layers(model: torch.nn.Module, rows: Rows | None) -> list[Product]:
         if not isinstance(span, range) or span.step != 1 or not 0 < span.start < span.stop <= 2**31:
             raise ValueError(f"argument `rows`: it is {rows!r}, but a model needs counts, or ranges like range(1, 257)")
         spans.append((span[0], span[-1]))
-    products = []
+    products, activations = [], activations_of(model)
     for layer in (layer for layer in model.modules() if isinstance(layer, Linear)):
         weight, packing = layer.weight, layer.packing if isinstance(layer, PackedLinear) else None
         check_on_gpu("work", weight, "work", weight)
-        dtype = weight.dtype if packing is None else activations_of(model)
+        dtype = weight.dtype if packing is None else activations
         dtype = torch.get_autocast_dtype(_gpu.DEVICE_TYPE) if _gpu.is_autocasting() else dtype
         check_dtype("work", dtype, FLOATS)
         if weight.get_device() == _gpu.current_device() and weight.numel():

@@ -6,7 +6,7 @@ use falchion_core::{DataType, Weights, rules};
 use super::{Model, norm, when};
 
 impl Model<'_> {
-    /// A warp's instructions for turning one k-block of 16 rows. They were counted in the kernels, for the usual scales.
+    /// Roughly a warp's instructions for turning one k-block of 16 rows, with the usual scales. Some are estimates.
     fn turning_instructions(&self, weights: Weights) -> f64 {
         let [of_bf16, of_f16] = match weights {
             Weights::U4 => [150, 160],
