@@ -48,6 +48,6 @@ kernels:
   - {<<: *all, operation: grouped_gemm, weights: [u4, mxfp4], tile: 128x128x128}
 
   # Other GPUs. Each fits Ada's shared memory.
-  - {<<: *all, arch: sm_80, tile: 64x16x128, warps: 4x1, stages: 4}
+  - {<<: *all, arch: sm_80, tile: 128x16x128, warps: 8x1, stages: 4}
   - {<<: *small, arch: sm_80, tile: 128x64x128, warps: 4x1, stages: 3}
   - {<<: *large, arch: sm_80, tile: 128x64x128, warps: 4x1, stages: 2}

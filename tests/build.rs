@@ -14,13 +14,13 @@ const SHIPPED: &[(&str, &str)] = &[
 
 fn files(path: &Path) -> Vec<PathBuf> {
     match path.read_dir() {
-        Ok(listing) => listing.flatten().map(|file| file.path()).collect(),
+        Ok(listing) => listing.flatten().flat_map(|entry| files(&entry.path())).collect(),
         Err(_) => vec![path.into()],
     }
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let corpus = files("fuzz/corpus".as_ref());
+    let corpus: Vec<_> = fs::read_dir("fuzz/corpus")?.flatten().map(|folder| folder.path()).collect();
     let corpus = corpus.iter().filter_map(|folder| Some((folder.file_name()?.to_str()?, folder.to_str()?)));
     let mut samples = Vec::new();
     for (parser, path) in corpus.chain(SHIPPED.iter().copied()) {

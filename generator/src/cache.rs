@@ -18,7 +18,7 @@ use crate::output::write_atomically;
 /// The variable that moves the cache.
 pub(crate) const VARIABLE: &str = "FALCHION_CACHE";
 /// Changes with the layout of an entry.
-const FOLDER: &str = "kernels-v1";
+const FOLDER: &str = "kernels-v2";
 /// Room for more than ten thousand kernels.
 pub(crate) const LIMIT_BYTES: u64 = 1 << 30;
 
@@ -58,8 +58,8 @@ impl Key {
 /// One compilation. The code is compressed as it is embedded, so a hit costs no compression.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Entry {
-    pub(crate) cubin_zlib: Vec<u8>,
-    pub(crate) ptx_zlib: Vec<u8>,
+    pub(crate) cubin_lzma: Vec<u8>,
+    pub(crate) ptx_lzma: Vec<u8>,
     pub(crate) log: String,
 }
 
@@ -67,7 +67,7 @@ impl Entry {
     /// The checksum, the cubin and the PTX each after its length, then the log.
     fn encode(&self, key: &Key) -> Vec<u8> {
         let length = |code: &[u8]| (code.len() as u64).to_le_bytes();
-        let (cubin, ptx) = (&self.cubin_zlib[..], &self.ptx_zlib[..]);
+        let (cubin, ptx) = (&self.cubin_lzma[..], &self.ptx_lzma[..]);
         let body = [&length(cubin), cubin, &length(ptx), ptx, self.log.as_bytes()].concat();
         [&key.checksum(&body), &body[..]].concat()
     }
@@ -80,7 +80,7 @@ impl Entry {
         let (_, body) = bytes.split_first_chunk().filter(|(checksum, body)| **checksum == key.checksum(body))?;
         let (cubin, rest) = code(body)?;
         let (ptx, log) = code(rest)?;
-        Some(Self { cubin_zlib: cubin.into(), ptx_zlib: ptx.into(), log: String::from_utf8(log.into()).ok()? })
+        Some(Self { cubin_lzma: cubin.into(), ptx_lzma: ptx.into(), log: String::from_utf8(log.into()).ok()? })
     }
 }
 

@@ -5,16 +5,12 @@ use std::num::NonZeroUsize;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use miniz_oxide::deflate::compress_to_vec_zlib;
-use miniz_oxide::inflate::decompress_to_vec_zlib;
+use falchion_core::{compress, decompress};
 
 use crate::cache::{self, Cache, Entry, Key};
 use crate::nvrtc::Nvrtc;
 use crate::render::Source;
 use crate::{Error, parallel};
-
-/// zlib's default.
-const COMPRESSION_LEVEL: u8 = 6;
 
 pub(crate) struct Compiler {
     nvrtc: &'static Nvrtc,
@@ -37,11 +33,7 @@ impl Compiler {
             return Ok(entry);
         }
         let output = self.nvrtc.compile(name, text, &options).map_err(|log| failure(name, text, log))?;
-        let entry = Entry {
-            cubin_zlib: compress_to_vec_zlib(&output.cubin, COMPRESSION_LEVEL),
-            ptx_zlib: compress_to_vec_zlib(&output.ptx, COMPRESSION_LEVEL),
-            log: output.log,
-        };
+        let entry = Entry { cubin_lzma: compress(&output.cubin), ptx_lzma: compress(&output.ptx), log: output.log };
         self.compiled.fetch_add(1, Ordering::Relaxed);
         if let Err(why) = self.cache.put(&key, &entry) {
             self.cache_refusal.get_or_init(|| why);
@@ -98,6 +90,6 @@ fn failure(name: &str, text: &str, log: String) -> Error {
     Error::Compile { kernel: name.into(), log }
 }
 
-pub(crate) fn inflate(zlib: &[u8]) -> Vec<u8> {
-    decompress_to_vec_zlib(zlib).expect("code is freshly compressed, or has passed the cache's checksum")
+pub(crate) fn inflate(compressed: &[u8]) -> Vec<u8> {
+    decompress(compressed).expect("code is freshly compressed, or has passed the cache's checksum")
 }

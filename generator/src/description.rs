@@ -139,10 +139,10 @@ pub struct Epilogue<S> {
     pub terms: Option<Terms>,
 }
 
-/// The element-wise function.
+/// What turns sums into results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transform {
-    /// The spec's own expression, or else scales, a bias, an activation and C as the call chooses.
+    /// The spec's own expression, or else scales, a bias, an activation, a gate and C as the call chooses.
     General,
     /// The same with no scales.
     Unscaled,

@@ -16,7 +16,7 @@ pub(crate) fn files<'a>(set: &'a KernelSet, dropped: &[Dropped]) -> Files<'a> {
     for unit in set.units() {
         files.insert(unit.path("cu"), unit.source.text.as_bytes().into());
         if let Some(code) = unit.code {
-            files.insert(unit.embedded_path("cubin"), code.cubin_zlib.as_slice().into());
+            files.insert(unit.embedded_path("cubin"), code.cubin_lzma.as_slice().into());
             files.insert(unit.embedded_path("ptx"), unit.embedded_ptx().into());
         }
     }
@@ -32,8 +32,8 @@ pub(crate) fn plain_code(set: &KernelSet) -> Files<'static> {
 
     let mut files = Files::new();
     for (code, unit) in set.units().filter_map(|unit| Some((unit.code?, unit))) {
-        files.insert(unit.path("cubin"), inflate(&code.cubin_zlib).into());
-        files.insert(unit.path("ptx"), inflate(&code.ptx_zlib).into());
+        files.insert(unit.path("cubin"), inflate(&code.cubin_lzma).into());
+        files.insert(unit.path("ptx"), inflate(&code.ptx_lzma).into());
     }
     files
 }

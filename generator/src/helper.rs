@@ -1,15 +1,16 @@
 //! The small kernels that run before and after a product. Instances whose helpers have the same name share them.
 
 use falchion_core::params::{
-    Compress, DgradReduction, PackWeights, Param, REDUCTION_IN_FLIGHT, REDUCTION_TEAM, Repack, SplitKReduction,
+    Compress, DgradReduction, FOLD_THREADS, FOLD_TYPES, Fold, PackWeights, Param, REDUCTION_IN_FLIGHT, REDUCTION_TEAM,
+    Repack, SplitKReduction,
 };
 use falchion_core::weights::PACK_THREADS;
-use falchion_core::{Arch, Format, Instance, SideData, sparse};
+use falchion_core::{Arch, Format, Instance, Reduction, SideData, rules, sparse};
 use serde_json::json;
 
 use crate::description::{Addressing, DirectSink, Epilogue, Scheduler, Terms, Transform};
-use crate::parts;
 use crate::parts::epilogue::{self, Room};
+use crate::parts::{self, transform};
 use crate::render::{self, Part, Source};
 
 /// Adds the partial sums of a parallel split-K, and applies the epilogue that the product would have.
@@ -18,6 +19,9 @@ pub fn reduction<S>(instance: &Instance, product: &Epilogue<S>) -> Source {
     let mut entry = format!("split_k_reduction_sm{}_{dtype}_{}", arch.compute_capability(), instance.types.d);
     if let Some(epilogue) = &instance.epilogue {
         entry += &format!("_{epilogue}");
+    }
+    if rules::paired_side(instance).is_some() {
+        entry += &format!("_paired_{}s", transform::pairs_side(instance));
     }
     // Its results are a matrix, or a triangle of one. trmm never splits k.
     let is_triangle = product.addressing == Addressing::Triangle;
@@ -32,11 +36,27 @@ pub fn reduction<S>(instance: &Instance, product: &Epilogue<S>) -> Source {
     all.push(parts::raster(if is_triangle { Scheduler::Triangle } else { Scheduler::Rectangle }));
     all.extend([Part::fixed("scheduler/work.cuh.tera"), parts::fragment(instance, 1)]);
     let own = Epilogue { transform: Transform::General, addressing, sink, terms };
-    all.extend(epilogue::parts(instance, &own, Room::default()));
+    all.extend(epilogue::parts(instance, &own, Room { warp_columns: 8, ..Room::default() }));
     let in_flight = REDUCTION_IN_FLIGHT * 4 / dtype.bytes();
     let values = json!({ "name": entry, "in_flight": in_flight, "most_threads": 32 * REDUCTION_TEAM });
     all.push(Part::new("kernel/split_k_reduction.cu.tera", values));
     render::join(entry, arch, &all)
+}
+
+/// Ends the reductions of `instance`'s epilogue, if it has any.
+pub fn fold(instance: &Instance) -> Option<Source> {
+    instance.epilogue.as_ref().filter(|own| own.reduces())?;
+    let (arch, compute) = (instance.arch, instance.types.epilogue_type());
+    let entry = format!("fold_sm{}_{compute}", arch.compute_capability());
+    let mut all = parts::prelude(arch, Fold::LAYOUT);
+    all.extend(transform::result_type(compute));
+    all.extend(FOLD_TYPES.into_iter().filter(|&dtype| dtype != compute).map(transform::convert));
+    all.extend([transform::functions(compute, compute), transform::tally(compute)]);
+    let reductions: Vec<_> = Reduction::ALL.iter().copied().map(transform::reduction_name).collect();
+    let targets = FOLD_TYPES.map(transform::namespace);
+    let values = json!({ "name": entry, "threads": FOLD_THREADS, "reductions": reductions, "targets": targets });
+    all.push(Part::new("kernel/fold.cu.tera", values));
+    Some(render::join(entry, arch, &all))
 }
 
 /// Aligns and transposes operands.

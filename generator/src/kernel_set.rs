@@ -28,7 +28,8 @@ pub(crate) struct Member {
     pub(crate) main: usize,
     pub(crate) reduction: usize,
     pub(crate) repack: usize,
-    pub(crate) helper: Option<usize>,
+    pub(crate) packer: Option<usize>,
+    pub(crate) fold: Option<usize>,
 }
 
 /// One CUDA source with one kernel in it.
@@ -58,7 +59,8 @@ impl KernelSet {
             main,
             reduction: share(reduction),
             repack: *repacks.entry(instance.arch).or_insert_with(|| share(helper::repack(instance.arch))),
-            helper: helper::packer(instance).map(&mut share),
+            packer: helper::packer(instance).map(&mut share),
+            fold: helper::fold(instance).map(&mut share),
         });
         Self { members: members.collect(), sources, code: Vec::new(), nvrtc_version: 0 }
     }
@@ -98,7 +100,7 @@ impl<'a> Unit<'a> {
     pub(crate) fn embedded_ptx(&self) -> &'a [u8] {
         let arch = self.source.arch;
         let runs_on_later_gpus = arch.runs_on(arch.compute_capability() + 10);
-        self.code.filter(|_| runs_on_later_gpus).map_or(&[], |code| &code.ptx_zlib)
+        self.code.filter(|_| runs_on_later_gpus).map_or(&[], |code| &code.ptx_lzma)
     }
 
     pub(crate) fn usage(&self) -> Option<Usage> {
@@ -112,6 +114,6 @@ impl<'a> Unit<'a> {
 
     /// The path of the compressed code that registration embeds.
     pub(crate) fn embedded_path(&self, extension: &str) -> String {
-        format!("embedded/{}.{extension}.zlib", self.source.entry)
+        format!("embedded/{}.{extension}.lzma", self.source.entry)
     }
 }

@@ -40,7 +40,7 @@ mod tests;
 pub use build::Build;
 pub use error::{Error, Mistake};
 pub use falchion_core::{
-    Accumulation, Arch, Axis, ConvKind, CustomEpilogue, DataType, Extent, Family, Instance, Kind, Layout, Layouts,
-    Schedule, Types, UnknownWord, VectorInput, Weights,
+    Accumulation, Arch, Axis, ConvKind, CustomEpilogue, DataType, EpilogueMatrix, Extent, Family, Instance, Kind,
+    Layout, Layouts, Pairing, Reduction, Schedule, Stores, Types, UnknownWord, VectorInput, Weights,
 };
 pub use spec::{Dropped, Spec};

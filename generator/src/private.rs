@@ -8,7 +8,7 @@ use falchion_core::{Binary, Extent, Instance, Resources};
 #[cfg(feature = "cli")]
 pub use crate::cli::main;
 use crate::compile::{Compiler, inflate};
-pub use crate::expression::{Expression, ExpressionError, Inputs};
+pub use crate::expression::{Estimate, Expression, ExpressionError, Function, Input, Step};
 use crate::family::design;
 use crate::kernel_set::KernelSet;
 use crate::nvrtc::Nvrtc;
@@ -62,7 +62,7 @@ pub struct Code {
 /// Compiles any CUDA source for a target such as `sm_80`, through the cache.
 pub fn compile_cuda(name: &str, target: &str, text: &str) -> Result<Code, Error> {
     let entry = Compiler::new()?.compile(name, target, text)?;
-    Ok(Code { ptx: inflate(&entry.ptx_zlib), cubin: inflate(&entry.cubin_zlib) })
+    Ok(Code { ptx: inflate(&entry.ptx_lzma), cubin: inflate(&entry.cubin_lzma) })
 }
 
 /// For a build script: writes the code of any CUDA source to `<name>.<target>.ptx` and `.cubin` in `OUT_DIR`.
@@ -132,8 +132,8 @@ pub struct KernelParts<'a> {
     pub resources: Resources,
     /// Its own code, then that of its split-K reduction and repack helpers.
     pub binaries: [Binary<'a>; 3],
-    /// Its kind's own helper.
-    pub helper: Option<Binary<'a>>,
+    /// The helpers that pack its A and fold its reductions, if it has those.
+    pub helpers: [Option<Binary<'a>>; 2],
 }
 
 impl Compiled {
@@ -153,7 +153,7 @@ impl Compiled {
             let (code, usage) = unit.code.zip(unit.usage()).expect("`new` compiled the set");
             Binary {
                 entry: &unit.source.entry,
-                cubin: &code.cubin_zlib,
+                cubin: &code.cubin_lzma,
                 ptx: unit.embedded_ptx(),
                 registers: usage.registers,
                 spill_bytes: usage.spill_bytes,
@@ -164,7 +164,7 @@ impl Compiled {
             instance: &member.instance,
             resources: member.resources,
             binaries: [member.main, member.reduction, member.repack].map(binary),
-            helper: member.helper.map(binary),
+            helpers: [member.packer, member.fold].map(|helper| helper.map(binary)),
         })
     }
 }

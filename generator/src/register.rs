@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use falchion_core::{CustomEpilogue, Extent, Instance, Resources, VERSION, VectorInput};
+use falchion_core::{CustomEpilogue, EpilogueMatrix, Extent, Instance, Pairing, Resources, VERSION, VectorInput};
 use proc_macro2::{Ident, Literal, TokenStream};
 use quote::{ToTokens, format_ident, quote};
 use serde::{Serialize, Serializer};
@@ -30,7 +30,7 @@ pub(crate) fn kernels(set: &KernelSet) -> String {
         main: Tokens,
         reduction: Tokens,
         repack: Tokens,
-        helper: Option<Tokens>,
+        helpers: [Option<Tokens>; 2],
     }
     #[derive(Serialize)]
     struct Registration {
@@ -60,7 +60,7 @@ pub(crate) fn kernels(set: &KernelSet) -> String {
         main: id(member.main),
         reduction: id(member.reduction),
         repack: id(member.repack),
-        helper: member.helper.map(id),
+        helpers: [member.packer, member.fold].map(|helper| helper.map(id)),
     });
     lay_out(
         "rust/registration.rs.tera",
@@ -122,14 +122,14 @@ fn extent(extent: Extent) -> TokenStream {
 fn instance(instance: &Instance) -> TokenStream {
     let Instance { types, layouts, .. } = instance;
     let (kind, arch, family) = (variant(instance.kind), variant(instance.arch), variant(instance.family));
-    let conv_kind = instance.conv_kind.map(variant).map_or(quote!(None), |pass| quote!(Some(ConvKind::#pass)));
-    let weights = instance.weights.map(variant).map_or(quote!(None), |weights| quote!(Some(Weights::#weights)));
+    let conv_kind = option(instance.conv_kind.map(variant).map(|pass| quote!(ConvKind::#pass)));
+    let weights = option(instance.weights.map(variant).map(|weights| quote!(Weights::#weights)));
     let [a, b, accum, d] = [types.a, types.b, types.accum, types.d].map(variant);
     let [a_layout, b_layout, d_layout] = [layouts.a, layouts.b, layouts.d].map(variant);
     let [tile, warps, cluster] = [instance.tile, instance.warps, instance.cluster].map(extent);
     let stages = Literal::u32_unsuffixed(instance.stages);
     let (schedule, accumulation) = (variant(instance.schedule), variant(instance.accumulation));
-    let epilogue = instance.epilogue.as_ref().map(epilogue).map_or(quote!(None), |epilogue| quote!(Some(#epilogue)));
+    let epilogue = option(instance.epilogue.as_ref().map(epilogue));
     quote! {
         Instance::from_fields(
             Kind::#kind,
@@ -150,7 +150,29 @@ fn instance(instance: &Instance) -> TokenStream {
     }
 }
 
-fn epilogue(CustomEpilogue { name, expression, vectors, scalars, .. }: &CustomEpilogue) -> TokenStream {
+fn option(value: Option<TokenStream>) -> TokenStream {
+    value.map_or(quote!(None), |value| quote!(Some(#value)))
+}
+
+fn matrix(EpilogueMatrix { name, dtype, is_halved, reduction, .. }: &EpilogueMatrix) -> TokenStream {
+    let dtype = option(dtype.map(variant).map(|dtype| quote!(DataType::#dtype)));
+    let reduction = option(reduction.map(|(reduction, axis)| {
+        let (reduction, axis) = (variant(reduction), option(axis.map(variant).map(|axis| quote!(Axis::#axis))));
+        quote!((Reduction::#reduction, #axis))
+    }));
+    quote!(EpilogueMatrix::from_fields(Cow::Borrowed(#name), #dtype, #is_halved, #reduction))
+}
+
+fn epilogue(epilogue @ CustomEpilogue { name, expression, vectors, scalars, .. }: &CustomEpilogue) -> TokenStream {
+    let [matrices, outputs] = [&epilogue.matrices, &epilogue.outputs].map(|all| all.iter().map(matrix));
+    let pairing = option(epilogue.pairing.map(|pairing| match pairing {
+        Pairing::Apart(distance) => quote!(Pairing::Apart(#distance)),
+        other => {
+            let other = variant(other);
+            quote!(Pairing::#other)
+        }
+    }));
+    let stores = variant(epilogue.stores);
     let vectors = vectors.iter().map(|VectorInput { name, axis, .. }| {
         let axis = variant(axis);
         quote!(VectorInput::from_fields(Cow::Borrowed(#name), Axis::#axis))
@@ -161,14 +183,25 @@ fn epilogue(CustomEpilogue { name, expression, vectors, scalars, .. }: &CustomEp
             Cow::Borrowed(#name),
             Cow::Borrowed(#expression),
             Cow::Borrowed(const { &[#(#vectors),*] }),
-            Cow::Borrowed(const { &[#(Cow::Borrowed(#scalars)),*] })
+            Cow::Borrowed(const { &[#(Cow::Borrowed(#scalars)),*] }),
+            Cow::Borrowed(const { &[#(#matrices),*] }),
+            Cow::Borrowed(const { &[#(#outputs),*] }),
+            (#pairing, Stores::#stores)
         )
     }
 }
 
 fn resources(resources: Resources) -> TokenStream {
-    let Resources { threads, smem_bytes, resident_blocks, instruction, operand_alignment_bytes, k_major_only, needs_c } =
-        resources;
+    let Resources {
+        threads,
+        smem_bytes,
+        resident_blocks,
+        instruction,
+        operand_alignment_bytes,
+        k_major_only,
+        needs_c,
+        reads_indices,
+    } = resources;
     let [threads, smem_bytes, resident_blocks, operand_alignment_bytes] =
         [threads, smem_bytes, resident_blocks, operand_alignment_bytes].map(Literal::u32_unsuffixed);
     let instruction = extent(instruction);
@@ -180,7 +213,8 @@ fn resources(resources: Resources) -> TokenStream {
             instruction: #instruction,
             operand_alignment_bytes: #operand_alignment_bytes,
             k_major_only: #k_major_only,
-            needs_c: #needs_c
+            needs_c: #needs_c,
+            reads_indices: #reads_indices
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The last k-tile: Tera substitutes the values of a list of parts.
+//! The last step: Tera substitutes the values of a list of parts.
 
 use std::sync::LazyLock;
 
@@ -11,7 +11,7 @@ use tera::{Context, Tera};
 pub struct Part {
     template: &'static str,
     values: Value,
-    namespace: Option<&'static str>,
+    namespace: Option<String>,
 }
 
 impl Part {
@@ -26,8 +26,8 @@ impl Part {
     }
 
     /// The same part, for a later one to build on and take its names.
-    pub fn within(self, namespace: &'static str) -> Self {
-        Self { namespace: Some(namespace), ..self }
+    pub fn within(self, namespace: impl Into<String>) -> Self {
+        Self { namespace: Some(namespace.into()), ..self }
     }
 }
 
@@ -70,7 +70,7 @@ pub fn join(entry: String, arch: Arch, parts: &[Part]) -> Source {
     for part in parts {
         text += &format!("\n// ---- {} ----\n", part.template);
         let rendered = template(part.template, &part.values);
-        text += &match (part.namespace, rendered.trim_end()) {
+        text += &match (&part.namespace, rendered.trim_end()) {
             (Some(name), body) => format!("namespace {name} {{\n{body}\n}}  // namespace {name}\n"),
             (None, body) => format!("{body}\n"),
         };

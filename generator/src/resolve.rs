@@ -1,5 +1,6 @@
 //! Turns one combination from a spec into an instance: fills in its defaults, and checks every rule.
 
+use falchion_core::params::FOLD_TYPES;
 use falchion_core::rules::{self, Refusal};
 use falchion_core::{
     Accumulation, Arch, ArchLimits, ConvKind, CustomEpilogue, DataType, Extent, Family, Format, Instance, Kind,
@@ -157,5 +158,20 @@ fn check_types(draft: &Draft) -> Result<(), Refusal> {
         "epilogue",
         "an expression is computed in floating point, so it cannot give exact s32; use d: f32, or leave `epilogue` out"
     );
+    for matrix in draft.epilogue.iter().flat_map(CustomEpilogue::all_matrices) {
+        let (name, dtype) = (&matrix.name, matrix.dtype.unwrap_or(draft.types.d));
+        require!(
+            !(dtype.is_fp8() && draft.arch == Arch::Sm80),
+            "epilogue's types",
+            "epilogue",
+            "`{name}` is {dtype}, which sm_80 cannot convert; use `arch: sm_90a`, or another type"
+        );
+        require!(
+            matrix.reduction.is_none() || FOLD_TYPES.contains(&dtype),
+            "epilogue's types",
+            "epilogue",
+            "a reduction cannot give {dtype}; make `{name}` f32"
+        );
+    }
     Ok(())
 }

@@ -101,7 +101,7 @@ pub fn sketch(like: &Instance, warps: Option<Extent>, stages: Option<u32>) -> Op
         let none = &*Box::leak(Box::new(none));
         #[expect(unsafe_code)]
         // SAFETY: the resources are the instance's own, and there is no code to run.
-        Box::leak(Box::new(unsafe { Kernel::new(instance.clone(), resources, none, none, none, None) }))
+        Box::leak(Box::new(unsafe { Kernel::new(instance.clone(), resources, none, none, none, [None; 2]) }))
     });
     Some(kernel)
 }
@@ -127,11 +127,11 @@ impl Interned {
         }
         let kernels = code.kernels().map(|parts| {
             let [main, reduction, repack] = parts.binaries.map(|binary| self.binary(&binary));
-            let helper = parts.helper.map(|binary| self.binary(&binary));
+            let helpers = parts.helpers.map(|helper| helper.map(|binary| self.binary(&binary)));
             #[expect(unsafe_code)]
             // SAFETY: the generator has just made these of the instance.
             unsafe {
-                Kernel::new(parts.instance.clone(), parts.resources, main, reduction, repack, helper)
+                Kernel::new(parts.instance.clone(), parts.resources, main, reduction, repack, helpers)
             }
         });
         let kernels = &*Box::leak(kernels.collect());

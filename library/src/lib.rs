@@ -67,8 +67,8 @@ pub use dispatch::{Candidate, Dispatcher};
 pub use driver::context;
 pub use error::{Error, Result};
 pub use falchion_core::{
-    Accumulation, Arch, Axis, ConvKind, CustomEpilogue, DataType, Extent, Family, Instance, Kind, Layout, Layouts,
-    Schedule, Types, UnknownWord, VectorInput, Weights,
+    Accumulation, Arch, Axis, ConvKind, CustomEpilogue, DataType, EpilogueMatrix, Extent, Family, Instance, Kind,
+    Layout, Layouts, Pairing, Reduction, Schedule, Stores, Types, UnknownWord, VectorInput, Weights,
 };
 pub use handle::{Handle, OnStream};
 pub use launch::{LaunchBounds, LaunchFormat, Limiter, Occupancy};

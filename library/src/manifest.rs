@@ -27,8 +27,10 @@ pub struct Kernel {
     pub(crate) reduction: &'static Binary,
     /// Aligns and transposes operands.
     pub(crate) repack: &'static Binary,
-    /// What its kind needs besides.
-    pub(crate) helper: Option<&'static Binary>,
+    /// Puts a matrix into its A's format.
+    pub(crate) packer: Option<&'static Binary>,
+    /// Ends its epilogue's reductions.
+    pub(crate) fold: Option<&'static Binary>,
 }
 
 impl Kernel {
@@ -42,9 +44,9 @@ impl Kernel {
         main: &'static Binary,
         reduction: &'static Binary,
         repack: &'static Binary,
-        helper: Option<&'static Binary>,
+        [packer, fold]: [Option<&'static Binary>; 2],
     ) -> Self {
-        Self { instance, resources, main, reduction, repack, helper }
+        Self { instance, resources, main, reduction, repack, packer, fold }
     }
 
     /// For falchion's own tests: the code that multiplies.

@@ -4,9 +4,9 @@ use std::fs;
 use std::hint::black_box;
 use std::path::Path;
 
-use falchion::{Axis, Choice, CustomEpilogue, DataType, Device, Dispatcher, Gemm, Layout};
+use falchion::{Axis, Choice, CustomEpilogue, DataType, Device, Dispatcher, EpilogueMatrix, Gemm, Layout, Pairing};
 use falchion::{Matrix, MatrixMut, Shape, Tuning, VectorInput};
-use falchion_generator::__private::{Expression, Inputs};
+use falchion_generator::__private::Expression;
 use falchion_generator::Spec;
 use falchion_profiler::cli::CommandLine;
 use falchion_profiler::console::Console;
@@ -79,23 +79,33 @@ fn spec(path: &Path) -> Outcome {
 }
 
 fn expression(path: &Path) -> Outcome {
-    let epilogue = CustomEpilogue::from_fields(
-        "fuzzed".into(),
-        text(path).to_ascii_lowercase().into(),
-        vec![VectorInput::from_fields("gain".into(), Axis::PerRow)].into(),
-        vec!["limit".into()].into(),
-    );
-    let inputs = Inputs { acc: 0.7, c: -1.3, alpha: 2.0, beta: 0.25, vectors: &[1.1], scalars: &[3.0] };
-    let value = Expression::parse(&epilogue).map_err(said)?.evaluate(&inputs);
+    let text = text(path).to_ascii_lowercase();
+    // What a sample mentions decides what is declared.
+    let (has_pairs, has_output) = (text.contains("acc.0"), text.contains("out"));
+    let mut epilogue = CustomEpilogue::bare("fuzzed", &text);
+    epilogue.vectors.to_mut().push(VectorInput::from_fields("gain".into(), Axis::PerRow));
+    epilogue.scalars.to_mut().push("limit".into());
+    epilogue.matrices.to_mut().push(EpilogueMatrix::from_fields("other".into(), None, false, None));
+    epilogue.outputs.to_mut().extend(has_output.then(|| EpilogueMatrix::from_fields("out".into(), None, false, None)));
+    epilogue.pairing = has_pairs.then_some(Pairing::Halves);
+    let values = |expression: Expression| -> Vec<_> {
+        let all = expression.estimate(
+            |input| [format!("{input:?}").bytes().map(f64::from).sum::<f64>().sin(), 1e-6],
+            |x| 1e-7 * x.abs(),
+        );
+        expression.results().flat_map(|(_, steps)| steps).map(|&step| format!("{:?}", all[step][0])).collect()
+    };
+    let first = values(Expression::parse(&epilogue).map_err(said)?);
     let yaml = format!(
         "kernels: [{{operation: gemm, arch: sm_90a, types: {{a: bf16}}, layouts: {{a: row, b: column}}, tile: 64x64x64,
-           epilogue: {{name: fuzzed, per_row: [gain], scalars: [limit], expression: {:?}}}}}]",
-        epilogue.expression
+           epilogue: {{name: fuzzed, per_row: [gain], scalars: [limit], matrices: {{other: d}}, {}{}expression: {text:?}}}}}]",
+        if has_output { "outputs: {out: d}, " } else { "" },
+        if has_pairs { "pairs: halves, " } else { "" },
     );
     let instance = Spec::parse("spec", &yaml).map_err(said)?.instances()[0].clone();
-    let canonical = Expression::parse(instance.epilogue.as_ref().unwrap()).unwrap().evaluate(&inputs);
-    assert!(canonical == value || (canonical.is_nan() && value.is_nan()), "{value} became {canonical} in {instance:?}");
-    Ok(format!("{:?}", value.classify()))
+    assert_eq!(values(Expression::parse(instance.epilogue.as_ref().unwrap()).unwrap()), first, "in {instance:?}");
+    assert!(falchion_generator::__private::rendered_bytes(&instance) > 0);
+    Ok(format!("{} values", first.len()))
 }
 
 /// One word a line. Nothing is run, and with no slashes no file outside the worker's folder can be named.

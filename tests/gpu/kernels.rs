@@ -51,6 +51,7 @@ pub fn epilogues(case: &Case) -> &'static [&'static str] {
             "biasrow",
             "bias_gelu",
             "silu_residual",
+            "bias_gelu_erf",
             "scale_scaled",
             "scalerow_scalecolumn_bias_relu_residual_scaled",
         ],
@@ -72,9 +73,9 @@ pub fn padded(case: &Case, mut elements: impl FnMut(DataType, u64) -> u64) -> Ca
             ..operand
         }
     };
-    let Case { m, n, k, .. } = *case;
-    let c = if let Source::Separate(c) = case.c { Source::Separate(pad(c, m, n)) } else { case.c };
-    Case { a: pad(case.a, m, k), b: pad(case.b, k, n), c, d: pad(case.d, m, n), ..case.clone() }
+    let (&Case { m, n, k, .. }, columns) = (case, case.output().columns);
+    let c = if let Source::Separate(c) = case.c { Source::Separate(pad(c, m, columns)) } else { case.c };
+    Case { a: pad(case.a, m, k), b: pad(case.b, k, n), c, d: pad(case.d, m, columns), ..case.clone() }
 }
 
 /// Padding up to the next multiple of 16 bytes, and at least one element.

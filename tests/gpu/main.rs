@@ -16,6 +16,7 @@
 //! | `grouped::*` | Grouped GEMM: each kernel, 500 seeded problems, and graphs |
 //! | `blas3::*` | Rank updates, trmm and symm: each kernel in every mode, and 500 seeded problems a kind |
 //! | `spec::*` | Kernels compiled at run time |
+//! | `fusion::*` | Each kernel's gates; pairs, outputs and reductions in every family; 200 seeded expressions |
 //! | `tuner::*` | The tuner in a program's own process, and the kernels that it proposes |
 //! | `engine::*` | The profiler's own references and timers |
 //! | `reference::*` | Those references on custom epilogues, extreme values, overlapping rows and huge tensors |
@@ -34,6 +35,9 @@ mod cases;
 mod checkpoints;
 mod conv;
 mod engine;
+#[path = "../epilogues.rs"]
+mod epilogues;
+mod fusion;
 mod grouped;
 mod harness;
 mod kernels;
@@ -66,6 +70,7 @@ fn main() -> std::process::ExitCode {
         profiler::tests,
         roofline::tests,
         specs::tests,
+        fusion::tests,
         tuner::tests,
         calls::tests,
         streams::tests,

@@ -72,7 +72,7 @@ fn compare(rig: &Rig, kernel: &Kernel) -> Result<(), (&'static str, DriverError)
     let format = kernel.launch_format(&device).expect("it runs here");
     let from_cubin = kernel.instance().arch.compute_capability() / 10 == device.compute_capability / 10;
     let code = if from_cubin { kernel.binary().cubin } else { kernel.binary().ptx };
-    let mut image = miniz_oxide::inflate::decompress_to_vec_zlib(code).expect("the kernel was compiled");
+    let mut image = falchion::__private::decompress(code).expect("the kernel was compiled");
     image.push(0);
     rig.session.gpu().stream().context().bind_to_thread().map_err(during("cuCtxSetCurrent"))?;
 

@@ -59,7 +59,9 @@ fn fuse(rng: &mut Rng, case: &mut Case) {
     epilogue.residual = rng.bool();
     if dtype != DataType::S32 {
         epilogue.bias = epilogue.bias.map(|bias| Bias { dtype: pick(rng, [dtype, DataType::F32]), ..bias });
-        epilogue.activation = pick(rng, [None, Some(Activation::Relu), Some(Activation::Gelu), Some(Activation::Silu)]);
+        epilogue.activation =
+            Some(pick(rng, [Activation::Relu, Activation::Gelu, Activation::Silu, Activation::GeluErf]))
+                .filter(|_| rng.u8(..4) > 0);
         epilogue.scale_a = vector(rng, Along::Rows);
         epilogue.scale_b = vector(rng, Along::Columns);
         epilogue.scale_d = vector(rng, Along::Columns);

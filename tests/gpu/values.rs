@@ -11,7 +11,7 @@ use crate::harness::{Result, Rig, Test, kin, selected};
 type Function = fn(f64) -> f64;
 
 /// Each function of an expression, and the relative error that it may have in units of the last place.
-const FUNCTIONS: [(&str, Function, Function); 11] = [
+const FUNCTIONS: [(&str, Function, Function); 18] = [
     ("max(c, -1)", |x| if x < -1.0 { -1.0 } else { x }, |_| 0.0),
     ("min(2, c)", |x| if x > 2.0 { 2.0 } else { x }, |_| 0.0),
     ("abs(c)", f64::abs, |_| 0.0),
@@ -23,6 +23,13 @@ const FUNCTIONS: [(&str, Function, Function); 11] = [
     ("sigmoid(c)", sigmoid, step_error),
     ("silu(c)", silu, step_error),
     ("gelu(c)", gelu, |x| step_error(gelu_gate(x))),
+    ("gelu_erf(c)", gelu_erf, |x| step_error(-x.min(0.0).powi(2))),
+    ("erf(c)", libm::erf, |_| 3.0),
+    ("rsqrt(c)", |x| 1.0 / x.sqrt(), |_| 3.0),
+    ("floor(c)", f64::floor, |_| 0.0),
+    ("clamp(c, -1, 2)", |x| x.clamp(-1.0, 2.0), |_| 0.0),
+    ("powi(c, 2)", |x| x * x, |_| 1.0),
+    ("if (c < 1) { c } else { 7 }", |x| if x < 1.0 { x } else { 7.0 }, |_| 0.0),
 ];
 
 pub fn tests() -> Vec<Test> {
@@ -38,7 +45,7 @@ pub fn tests() -> Vec<Test> {
         sort.drain(1..(sort.len() - 1).max(1));
         tests.extend(sort.into_iter().map(|kernel| Test::of_kernel("values", kernel, built_in)));
     }
-    let name = |expression: &'static str| expression.split('(').next().unwrap_or_default();
+    let name = |expression: &'static str| expression.split(['(', ' ']).next().unwrap_or_default();
     tests.extend(
         FUNCTIONS.map(|function| Test::new(format!("values::{}", name(function.0)), move |rig| custom(rig, function))),
     );
@@ -63,6 +70,10 @@ fn gelu_gate(x: f64) -> f64 {
 
 fn gelu(x: f64) -> f64 {
     if x == f64::NEG_INFINITY { -0.0 } else { x * sigmoid(gelu_gate(x)) }
+}
+
+fn gelu_erf(x: f64) -> f64 {
+    x.max(f64::MIN) * (libm::erfc(-x / std::f64::consts::SQRT_2) / 2.0)
 }
 
 /// A sigmoid's argument is rounded too, which counts where the result is small.
@@ -101,11 +112,22 @@ fn ensure_values(
 fn built_in(rig: &Rig, kernel: &'static Kernel) -> Result<()> {
     let (Types { a: a_type, b: b_type, d: d_type, .. }, layouts) = (kernel.instance().types, kernel.instance().layouts);
     let pinned = |split| Choice::default().kernel(kernel).split(split);
-    let activations: [(_, (Function, Function)); 4] = [
+    let activations: [(_, (Function, Function)); 5] = [
         (None, (|x| x, |_| 0.0)),
         (Some(Activation::Relu), (relu, |_| 0.0)),
         (Some(Activation::Silu), (silu, step_error)),
         (Some(Activation::Gelu), (gelu, |x| step_error(gelu_gate(x)))),
+        (
+            Some(Activation::GeluErf),
+            (
+                gelu_erf,
+                if d_type.bytes() > 2 {
+                    |x| step_error(-x.min(0.0).powi(2))
+                } else {
+                    |x| 22.0 * (1.0 + x.abs().min(15.0)).powi(2)
+                },
+            ),
+        ),
     ];
     // A bias takes the unrolled epilogue or the split-K reduction's, and C the general one.
     for (dtype, is_c, split) in

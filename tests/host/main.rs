@@ -6,6 +6,8 @@ mod checkpoints;
 #[cfg(unix)]
 mod disk;
 mod engine;
+#[path = "../epilogues.rs"]
+mod epilogues;
 mod fit;
 mod generator;
 mod launch;

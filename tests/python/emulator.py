@@ -11,6 +11,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+import expressions
 import pytest
 import torch
 import torch.nn.functional as F
@@ -20,13 +21,12 @@ from falchion import _gpu, _native
 from falchion._description import TYPE_NAMES, Form, Geometry, Matrix, Options, Packing, Recipe
 
 DTYPES = {name: dtype for dtype, name in TYPE_NAMES.items()}
-FUNCTIONS = {None: lambda z: z, "relu": F.relu, "silu": F.silu, "gelu": functools.partial(F.gelu, approximate="tanh")}
-# The expressions of the tests' own epilogues, by name.
-EXPRESSIONS = {
-    "scaled_tanh": lambda acc, c, beta, gain, shift, limit, **_: (
-        limit * ((gain * acc + shift) / limit).tanh() + beta * c
-    ),
-    "twice": lambda acc, **_: 2 * acc,
+FUNCTIONS = {
+    None: lambda z: z,
+    "relu": F.relu,
+    "silu": F.silu,
+    "gelu": functools.partial(F.gelu, approximate="tanh"),
+    "gelu_erf": F.gelu,
 }
 NativeOperation, native_compress, native_pack = _native.Operation, _native.compress, _native.pack
 compressed: list[Tensor] = []
@@ -115,7 +115,9 @@ class Operation:
         return need
 
     def read(self, role: str, matrix: Matrix, address: int) -> Tensor:
-        is_packed = isinstance(self.form.details, Packing) and role == "b"
+        if role == "unstored":
+            return torch.empty(1, matrix.rows, matrix.columns)
+        is_packed = isinstance(self.form.details, Packing) and role in ("b", "up")
         if (is_packed or (self.form.kind, role) == ("spgemm", "a")) and address:
             return compressed[ctypes.c_int.from_address(address).value]
         if is_packed:
@@ -123,20 +125,27 @@ class Operation:
         return view(matrix, address)
 
     def compute(self, operands: dict[str, Tensor]) -> None:
-        d, options = operands.pop("d"), self.options
+        d, options = operands.pop("d" if "d" in operands else "unstored"), self.options
         if self.form.kind == "dequantise":
             d.copy_(operands["b"].mT)
             return
-        inputs = {role.removeprefix("vector:"): tensor.double() for role, tensor in operands.items()}
+        inputs = {role.rpartition(":")[2]: tensor.double() for role, tensor in operands.items()}
+        if "up" in operands:
+            inputs["b"] = torch.cat([inputs["b"], inputs.pop("up")], -1)
         product, is_written = self.multiply(inputs, d)
         if options.custom:
             inputs = {"c": 0, **inputs, **dict(options.scalars)}
-            result = EXPRESSIONS[options.custom](acc=product, beta=options.beta, **inputs)
+            result, outputs = getattr(expressions, options.custom)(acc=product, beta=options.beta, **inputs)
+            for name, values in outputs.items():
+                operands[f"output:{name}"].copy_(values)
         else:
             c = options.beta * inputs["c"] if "c" in inputs and options.beta else 0
             before, after = (0, c) if options.is_residual else (c, 0)
             scale = options.alpha * inputs.get("scale_a", 1) * inputs.get("scale_b", 1)
-            result = FUNCTIONS[options.activation](scale * product + before + inputs.get("bias", 0)) + after
+            x, up = scale * product + before + inputs.get("bias", 0), 1
+            if options.gate:
+                x, up = (x[..., 0::2], x[..., 1::2]) if options.gate == "adjacent" else x.chunk(2, -1)
+            result = FUNCTIONS[options.activation](x) * up + after
         d.copy_(torch.where(is_written, result * inputs.get("scale_d", 1), d.double()))
 
     def multiply(self, inputs: dict[str, Tensor], d: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,10 @@
 //! What the generator hands the library for each source.
 
-/// One compiled source. Its code is compressed with zlib.
+use std::io::{self, Read, Write};
+
+use lzma_rust2::{LzmaOptions, LzmaReader, LzmaWriter};
+
+/// One compiled source. Its code is compressed.
 #[derive(Clone, Copy)]
 pub struct Binary<'a> {
     /// The kernel's symbol, which no other source has.
@@ -15,4 +19,21 @@ pub struct Binary<'a> {
     pub spill_bytes: u32,
     /// Of the compiler, as 1000 × major + 10 × minor; 0 if there is no code.
     pub nvrtc_version: u32,
+}
+
+/// Code as it is cached and embedded. LZMA takes a third less room than zlib, and instructions are 2^4 bytes long.
+pub fn compress(code: &[u8]) -> Vec<u8> {
+    let options = LzmaOptions { dict_size: 1 << 18, lc: 0, lp: 4, pb: 4, ..LzmaOptions::with_preset(6) };
+    let write = || {
+        let mut writer = LzmaWriter::new_use_header(Vec::new(), &options, Some(code.len() as u64))?;
+        writer.write_all(code)?;
+        writer.finish()
+    };
+    write().expect("a vector takes any bytes")
+}
+
+/// The reverse.
+pub fn decompress(compressed: &[u8]) -> io::Result<Vec<u8>> {
+    let mut code = Vec::new();
+    LzmaReader::new_mem_limit(compressed, u32::MAX, None)?.read_to_end(&mut code).map(|_| code)
 }

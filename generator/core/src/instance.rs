@@ -1,9 +1,7 @@
 //! One kernel's compile-time parameters.
 
-use std::borrow::Cow;
-
 use crate::words;
-use crate::{Arch, DataType, Extent, Layout, Weights};
+use crate::{Arch, CustomEpilogue, DataType, Extent, Layout, Weights};
 
 words! {
     /// What a kernel computes.
@@ -80,17 +78,6 @@ words! {
     }
 }
 
-words! {
-    /// The side of D that a vector runs along.
-    #[non_exhaustive]
-    Axis, "axis" {
-        /// One value for each row of D.
-        PerRow = "per_row",
-        /// One value for each column of D.
-        PerColumn = "per_column",
-    }
-}
-
 /// The element types of a product. C has D's type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Types {
@@ -124,52 +111,6 @@ pub struct Layouts {
     pub b: Layout,
     /// Of D (m x n).
     pub d: Layout,
-}
-
-/// A vector that a [`CustomEpilogue`] reads.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub struct VectorInput {
-    /// Its name in the expression.
-    pub name: Cow<'static, str>,
-    /// The side of the caller's D that it runs along.
-    pub axis: Axis,
-}
-
-impl VectorInput {
-    /// See [`Instance::from_fields`].
-    #[doc(hidden)]
-    pub const fn from_fields(name: Cow<'static, str>, axis: Axis) -> Self {
-        Self { name, axis }
-    }
-}
-
-/// An element-wise epilogue from a spec, which takes the place of the built-in one.
-/// It displays as it appears in kernel names: its name and a hash of its definition.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub struct CustomEpilogue {
-    /// The name that callers select it by.
-    pub name: Cow<'static, str>,
-    /// The expression in Rust syntax, with its spacing normalised.
-    pub expression: Cow<'static, str>,
-    /// The vectors it reads, in the order of the kernel's parameters.
-    pub vectors: Cow<'static, [VectorInput]>,
-    /// The names of the scalars it reads besides `alpha` and `beta`, in the same order.
-    pub scalars: Cow<'static, [Cow<'static, str>]>,
-}
-
-impl CustomEpilogue {
-    /// See [`Instance::from_fields`].
-    #[doc(hidden)]
-    pub const fn from_fields(
-        name: Cow<'static, str>,
-        expression: Cow<'static, str>,
-        vectors: Cow<'static, [VectorInput]>,
-        scalars: Cow<'static, [Cow<'static, str>]>,
-    ) -> Self {
-        Self { name, expression, vectors, scalars }
-    }
 }
 
 /// Everything that is fixed when a kernel is compiled. It displays as the kernel's name.

@@ -73,9 +73,12 @@ fn letter(layout: Layout) -> char {
 /// FNV-1a over everything that defines an epilogue. That includes its name, or `fast_tanh` would read as
 /// fast accumulation with the same epilogue named `tanh`.
 fn fingerprint(epilogue: &CustomEpilogue) -> u32 {
+    let pairing = epilogue.pairing.map(|pairing| pairing.to_string());
     let vectors = epilogue.vectors.iter().flat_map(|vector| [&*vector.name, vector.axis.name()]);
     let scalars = epilogue.scalars.iter().flat_map(|name| [&**name, "scalar"]);
-    let words = [&*epilogue.name, &*epilogue.expression].into_iter().chain(vectors).chain(scalars);
+    let matrices = epilogue.all_matrices().flat_map(|matrix| [&*matrix.name, matrix.dtype.map_or("d", DataType::name)]);
+    let inputs = vectors.chain(scalars).chain(matrices).chain(pairing.as_deref());
+    let words = [&*epilogue.name, &*epilogue.expression].into_iter().chain(inputs);
     let bytes = words.flat_map(|word| word.bytes().chain([0]));
     bytes.fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
 }

@@ -21,4 +21,6 @@ pub struct Resources {
     pub k_major_only: bool,
     /// Whether its epilogue reads C even when beta is 0.
     pub needs_c: bool,
+    /// Whether its epilogue reads a row's or a column's index.
+    pub reads_indices: bool,
 }

@@ -1,6 +1,6 @@
 //! The rules on types. The generator refuses a spec by them, and the library tells by them whether a spec could help.
 
-use crate::{Accumulation, Arch, ConvKind, DataType, Family, Instance, Kind, Layout, Types};
+use crate::{Accumulation, Arch, ConvKind, DataType, Family, Instance, Kind, Layout, Pairing, Types};
 
 /// Why a combination is not a kernel.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -176,4 +176,34 @@ pub fn prefetches_c(instance: &Instance) -> bool {
 #[inline]
 pub fn multiplied_as(&Instance { family, types, .. }: &Instance) -> DataType {
     if (family, types.a) == (Family::Mma, DataType::F32) { DataType::F64 } else { types.a }
+}
+
+/// The pairing of its own epilogue.
+#[inline]
+pub fn pairing(instance: &Instance) -> Option<Pairing> {
+    instance.epilogue.as_ref()?.pairing
+}
+
+/// The operand whose lines a kernel can take in pairs: 0 for A and 1 for B. The pairs run along D's lines.
+#[inline]
+pub fn paired_side(instance: &Instance) -> Option<usize> {
+    let can_pair = match &instance.epilogue {
+        Some(epilogue) => epilogue.pairing.is_some(),
+        None => matches!(instance.kind, Kind::Gemm | Kind::GroupedGemm) && instance.types.d != DataType::S32,
+    };
+    can_pair.then_some(usize::from(instance.layouts.d == Layout::Row))
+}
+
+/// The same, if its loader can bring together pairs that lie apart. That takes lines along k, or whole patches.
+#[inline]
+pub fn interleaved_side(instance @ Instance { kind, layouts, tile, weights, .. }: &Instance) -> Option<usize> {
+    let (side, pairing) = (paired_side(instance)?, pairing(instance));
+    let can = match (side, pairing) {
+        (_, Some(Pairing::Adjacent)) => false,
+        (0, Some(Pairing::Apart(distance))) if weights.is_some() && !distance.is_multiple_of(64) => false,
+        (0, _) if weights.is_some() => tile.m.is_multiple_of(128),
+        (0, _) => layouts.a == Layout::Row && *kind != Kind::SparseGemm,
+        _ => layouts.b == Layout::Column,
+    };
+    can.then_some(side)
 }

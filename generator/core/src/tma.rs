@@ -1,6 +1,6 @@
 //! The boxes that wgmma kernels move by TMA. Templates and tensor maps both take them from here.
 
-use crate::{DataType, Format, Instance, Layout};
+use crate::{DataType, Format, Instance, Layout, Pairing};
 
 /// The rows of D that one warp holds in an MMA instruction.
 pub const WARP_ROWS: u32 = 16;
@@ -55,6 +55,13 @@ impl OperandBoxes {
         self.lines / self.sharers
     }
 
+    /// The lines that one instruction loads if it may have to interleave these pairs, whose runs it cannot cross.
+    pub fn run_lines(self, pairing: Option<Pairing>) -> u32 {
+        let Some(Pairing::Apart(distance)) = pairing else { return self.lines_per_load() };
+        let divides = |lines: &u32| [self.lines_per_load(), 2 * distance].iter().all(|all| all.is_multiple_of(*lines));
+        (1..=self.lines_per_load()).rfind(divides).unwrap_or(1)
+    }
+
     /// The size of a box.
     pub fn box_bytes(self) -> u32 {
         self.lines * self.line_bytes
@@ -89,7 +96,8 @@ impl Staging {
         let element_bytes = types.d.bytes();
         // A subtile passes through registers, beside accumulators that may leave few of them.
         let accumulators = tile.m * tile.n / (32 * warps.m);
-        let few_registers = accumulators > 128 || warps.m > 8 || element_bytes == 4;
+        let has_matrices = instance.epilogue.as_ref().is_some_and(|own| own.all_matrices().next().is_some());
+        let few_registers = accumulators > 128 || warps.m > 8 || element_bytes == 4 || has_matrices;
         // A packed A makes a k-tile short, so the room is better spent on another stage.
         let few_stages = !Format::of(instance)[0].is_dense() && accumulators == 128;
         let widest = if few_registers || few_stages { 32 } else { 64 };

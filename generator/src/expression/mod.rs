@@ -1,16 +1,27 @@
-//! Custom epilogues: one tree yields the CUDA, the reference value and the canonical text.
+//! Custom epilogues. Their text becomes a syntax tree, and that a list of steps, which yields the CUDA and the
+//! reference values alike.
 
+mod cuda;
+mod function;
+mod lower;
+mod names;
 mod parse;
-mod tree;
+mod steps;
+mod syntax;
 
-use falchion_core::CustomEpilogue;
+use falchion_core::{CustomEpilogue, EpilogueMatrix, Stores};
 
-use self::tree::Node;
+pub use function::Function;
+pub(crate) use names::TYPES;
+pub use steps::{Estimate, Input, Step};
 
 /// The checked expression of a [`CustomEpilogue`].
 #[derive(Clone, Debug)]
 pub struct Expression {
-    root: Node,
+    epilogue: CustomEpilogue,
+    steps: Vec<Step>,
+    /// The steps that give D, and then each output: two for a pair, and none for a D that is not stored.
+    results: Vec<Vec<usize>>,
 }
 
 /// Why an epilogue's expression or names were refused.
@@ -18,62 +29,62 @@ pub struct Expression {
 #[error("{0}")]
 pub struct ExpressionError(String);
 
-/// What an [`Expression`] reads at one element of D.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Inputs<'a> {
-    /// The sum of products, not yet scaled by `alpha`.
-    pub acc: f64,
-    /// The element of C.
-    pub c: f64,
-    /// The call's alpha.
-    pub alpha: f64,
-    /// The call's beta.
-    pub beta: f64,
-    /// This element's value of each vector, in the order of [`CustomEpilogue::vectors`].
-    pub vectors: &'a [f64],
-    /// The scalars, in the order of [`CustomEpilogue::scalars`].
-    pub scalars: &'a [f64],
-}
-
 impl Expression {
-    /// Checks `epilogue`'s names and parses its expression.
+    /// Checks what `epilogue` declares, and parses its expression.
     ///
     /// # Errors
     ///
-    /// If a name is malformed or taken, there are too many inputs, or the expression is too long or
-    /// holds anything but numbers, declared names, `+ - * /` and the allowed functions.
+    /// If a name is malformed or taken, there are too many inputs, or the expression is too long or not of the language.
     pub fn parse(epilogue: &CustomEpilogue) -> Result<Self, ExpressionError> {
-        parse::epilogue(epilogue).map(|root| Self { root }).map_err(ExpressionError)
+        let read = || parse::block(&epilogue.expression).and_then(|block| lower::expression(epilogue, &block));
+        names::check(epilogue).and_then(|()| parse::with_room(read)).map_err(ExpressionError)
     }
 
-    /// The value in double precision. A vector or scalar that `inputs` lacks reads as NaN.
-    pub fn evaluate(&self, inputs: &Inputs<'_>) -> f64 {
-        self.root.estimate(inputs, &|_| 0.0)[0]
+    /// The epilogue with what its expression implies, and in the one spelling that kernel names are derived from.
+    pub fn epilogue(&self) -> &CustomEpilogue {
+        &self.epilogue
     }
 
-    /// How far from that value arithmetic can end that errs by `rounding(x)` in each input and result x.
-    pub fn error(&self, inputs: &Inputs<'_>, rounding: impl Fn(f64) -> f64) -> f64 {
-        self.root.estimate(inputs, &rounding)[1]
+    /// Its steps, each after those that it reads.
+    pub fn steps(&self) -> &[Step] {
+        &self.steps
     }
 
-    /// A program for a stack machine, with alpha, beta and the scalars of `inputs` as numbers. A step is `number`
-    /// with its value, `vector` with its index, `acc`, `c`, `negate`, an operator's sign or a function's name.
-    pub fn postfix(&self, inputs: &Inputs<'_>) -> Vec<(&'static str, f64)> {
-        self.root.postfix(inputs)
+    /// D, if it is stored, and each output, with their steps. D has no name.
+    pub fn results(&self) -> impl Iterator<Item = (EpilogueMatrix, &[usize])> {
+        let d = EpilogueMatrix::from_fields("".into(), None, self.epilogue.stores == Stores::Half, None);
+        let all = [d].into_iter().chain(self.epilogue.outputs.iter().cloned()).zip(&self.results);
+        all.map(|(matrix, steps)| (matrix, &steps[..])).filter(|(_, steps)| !steps.is_empty())
+    }
+
+    /// Each step's value in double precision, and how far from it arithmetic can end that starts from the errors of
+    /// what it `read`, and errs by `rounding(x)` in each x that need not be exact.
+    pub fn estimate(&self, read: impl Fn(Input) -> Estimate, rounding: impl Fn(f64) -> f64) -> Vec<Estimate> {
+        steps::estimate(&self.steps, read, rounding)
+    }
+
+    /// Whether a small error stays small: nothing in it jumps or repeats.
+    pub fn is_steady(&self) -> bool {
+        self.steps.iter().all(|step| !matches!(step, Step::Apply(function, _) if !function.is_steady()))
     }
 
     /// Whether it reads C whatever beta is. A `c` that is multiplied by `beta` is not read when that is 0, as in BLAS.
     pub fn needs_c(&self) -> bool {
-        self.root.needs_c()
+        let is_c = |input| match input {
+            Input::Matrix(index, _) => self.epilogue.matrices[index].name == "c",
+            other => other == Input::C,
+        };
+        let needs = steps::needs_c(&self.steps, is_c);
+        self.results.iter().flatten().any(|&step| needs[step])
     }
 
-    /// One C++ expression of type `Compute` over `sum`, `c`, `alpha`, `beta`, `vector[i]` and `scalar[i]`.
-    pub(crate) fn to_cuda(&self) -> String {
-        self.root.print(&tree::Cuda)
+    /// Whether it reads a row's or a column's index.
+    pub(crate) fn reads_indices(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::Read(Input::Row | Input::Column(_))))
     }
 
-    /// The one spelling of this expression, which kernel names are derived from.
-    pub(crate) fn to_canonical(&self, epilogue: &CustomEpilogue) -> String {
-        self.root.print(&tree::Canonical(epilogue))
+    /// The statements of `epilogue/transform/custom.cuh.tera` for one element.
+    pub(crate) fn to_cuda(&self) -> Vec<String> {
+        cuda::statements(self)
     }
 }

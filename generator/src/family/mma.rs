@@ -87,7 +87,7 @@ impl Multiply for Mma {
         let packed = instance.types.accum == DataType::F16;
         let mut all = vec![instruction(instance)];
         if let Some(weights) = instance.weights {
-            all.extend(parts::weights::strips(weights, a.dtype));
+            all.extend(parts::weights::strips(weights, instance));
             all.push(Part::fixed("mainloop/multistage/mma_weights.cuh.tera"));
         } else {
             all.extend([reader(a, "i % 2", "i / 2"), Part::fixed("mainloop/multistage/mma_dense.cuh.tera")]);

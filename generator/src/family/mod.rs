@@ -43,6 +43,7 @@ fn registers_among(warps: u32) -> u32 {
     (512 / warps.div_ceil(4) / 8 * 8).min(255)
 }
 
-fn needs_c(instance: &Instance) -> bool {
-    instance.epilogue.iter().flat_map(Expression::parse).any(|expression| expression.needs_c())
+/// Whether `instance` has an expression of which this is true.
+fn expression_is(instance: &Instance, test: fn(&Expression) -> bool) -> bool {
+    instance.epilogue.iter().flat_map(Expression::parse).any(|expression| test(&expression))
 }

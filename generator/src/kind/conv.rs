@@ -44,10 +44,11 @@ impl Describe for Conv {
     fn check(&self, instance: &Instance) -> Result<(), Refusal> {
         let Instance { family, types, layouts, conv_kind, .. } = *instance;
         require!(
-            instance.epilogue.is_none(),
+            instance.epilogue.as_ref().is_none_or(|own| own.pairing.is_none() && !own.reduces()),
             "convolution epilogue",
             "epilogue",
-            "a convolution has the built-in epilogue only; leave `epilogue` out"
+            "a convolution's tiles are not blocks of its result, so its epilogue cannot have pairs or reductions; keep \
+             to one element at a time"
         );
         require!(
             family == Family::Wgmma || types.a.bytes() > 1,

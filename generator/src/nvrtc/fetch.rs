@@ -127,7 +127,7 @@ mod tests {
     #[test]
     fn only_an_interrupted_fetch_is_removed() {
         let root = tempfile::tempdir().unwrap();
-        let folders = [scratch_prefix() + "abc", folder_name(), "kernels-v1".into()].map(|name| root.path().join(name));
+        let folders = [scratch_prefix() + "abc", folder_name(), "kernels-v2".into()].map(|name| root.path().join(name));
         folders.iter().for_each(|folder| fs::create_dir_all(folder.join("inner")).unwrap());
         remove_scratch(root.path());
         assert_eq!(folders.map(|folder| folder.exists()), [false, true, true]);

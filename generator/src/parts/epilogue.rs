@@ -1,12 +1,11 @@
 //! The parts that take a subtile to D: its addressing, its transform and its sink.
 
 use falchion_core::tma::Staging;
-use falchion_core::{DataType, Instance, Layout};
+use falchion_core::{Instance, Layout};
 use serde_json::json;
 
-use super::register;
-use crate::description::{Addressing, DirectSink, Epilogue, Sink, Terms, Transform};
-use crate::expression::Expression;
+use super::{register, transform};
+use crate::description::{Addressing, DirectSink, Epilogue, Sink, Terms};
 use crate::render::Part;
 
 /// What the rest of a kernel offers its epilogue. Offsets are into shared memory.
@@ -14,6 +13,8 @@ use crate::render::Part;
 pub struct Room {
     /// The side of a cluster's tile, if the kernel has only one.
     pub tile_side: Option<u32>,
+    /// The columns of a warp's share of a tile.
+    pub warp_columns: u32,
     /// Two staging buffers for each warp, and a barrier for each of those.
     pub buffers: u32,
     pub barriers: u32,
@@ -25,38 +26,15 @@ pub struct Room {
 
 /// Everything up to `store_subtile`.
 pub fn parts<S: Into<Sink> + Copy>(instance: &Instance, epilogue: &Epilogue<S>, room: Room) -> Vec<Part> {
-    let real = register(instance.types.epilogue_type()).0;
-    let mut all = vec![convert(instance), Part::fixed("ptx/piece.cuh.tera")];
+    let mut all = Vec::from(transform::result_type(instance.types.d));
+    all.push(Part::fixed("ptx/piece.cuh.tera"));
     all.extend(addressing(instance, epilogue.addressing, room));
-    all.push(Part::new("epilogue/transform/functions.cuh.tera", json!({ "real": real })));
-    all.extend([Part::fixed("epilogue/transform/broadcast.cuh.tera"), transform(instance, epilogue.transform)]);
+    all.extend(transform::parts(instance, epilogue, room.warp_columns));
     all.push(Part::fixed("epilogue/sink/basic.cuh.tera"));
     all.extend(sink(instance, epilogue.sink.into(), room));
     all.extend(epilogue.terms.into_iter().flat_map(|terms| mend(instance, terms)));
     all.push(Part::new("epilogue/subtile.cuh.tera", json!({ "mends": epilogue.terms.is_some() })));
     all
-}
-
-fn convert(&Instance { types, .. }: &Instance) -> Part {
-    let ((real, constraint), d) = (register(types.epilogue_type()), types.d);
-    let (word, word_constraint) = if d.bytes() == 8 { ("u64", "l") } else { ("u32", "r") };
-    let scalar_from_bits = match types.epilogue_type() {
-        DataType::F64 => "__longlong_as_double(bits)",
-        DataType::S32 => "int(bits)",
-        _ => "__uint_as_float(u32(bits))",
-    };
-    let values = json!({
-        "dtype": d.name(),
-        "is_fp8": d.is_fp8(),
-        "real": real,
-        "constraint": constraint,
-        "bits": format!("u{}", 8 * d.bytes()),
-        "word": word,
-        "word_constraint": word_constraint,
-        "pair": format!("u{}", 16 * d.bytes()),
-        "scalar_from_bits": scalar_from_bits,
-    });
-    Part::new("epilogue/convert.cuh.tera", values)
 }
 
 fn addressing(instance: &Instance, addressing: Addressing, room: Room) -> impl Iterator<Item = Part> {
@@ -74,28 +52,6 @@ fn addressing(instance: &Instance, addressing: Addressing, room: Room) -> impl I
         }
     };
     [Part::new("epilogue/addressing/matrix.cuh.tera", json!({ "is_final": own.is_none() }))].into_iter().chain(own)
-}
-
-fn transform(instance: &Instance, transform: Transform) -> Part {
-    match (transform, &instance.epilogue) {
-        (Transform::Linear, _) => Part::fixed("epilogue/transform/linear.cuh.tera"),
-        (_, None) => {
-            let real = register(instance.types.epilogue_type()).0;
-            let values = json!({ "real": real, "has_scales": transform == Transform::General });
-            Part::new("epilogue/transform/builtin.cuh.tera", values)
-        }
-        (_, Some(epilogue)) => {
-            let expression = Expression::parse(epilogue).expect("an instance's epilogue was checked with its spec");
-            let values = json!({
-                "expression": expression.to_cuda(),
-                "vectors": epilogue.vectors.len(),
-                // C++ has no empty arrays.
-                "vector_slots": epilogue.vectors.len().max(1),
-                "scalar_slots": epilogue.scalars.len().max(1),
-            });
-            Part::new("epilogue/transform/custom.cuh.tera", values)
-        }
-    }
 }
 
 fn sink(instance: &Instance, sink: Sink, room: Room) -> Vec<Part> {

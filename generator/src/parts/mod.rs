@@ -2,6 +2,7 @@
 
 pub mod epilogue;
 mod structs;
+pub mod transform;
 mod warp_tile;
 pub mod weights;
 
@@ -63,10 +64,11 @@ pub fn scheduler(instance: &Instance, scheduler: Scheduler) -> Vec<Part> {
             vec![cluster, work, raster, persistent.within("even"), Part::fixed("scheduler/phases.cuh.tera")]
         }
         Scheduler::Groups => {
+            let reduces = instance.epilogue.as_ref().is_some_and(|own| own.reduces());
             vec![
                 cluster,
                 work.within("tile"),
-                Part::new("scheduler/groups.cuh.tera", json!({ "width_step": WIDTH_STEP })),
+                Part::new("scheduler/groups.cuh.tera", json!({ "width_step": WIDTH_STEP, "reduces": reduces })),
             ]
         }
     }

@@ -1,10 +1,11 @@
 //! The accumulators that a warp holds, and the loop that takes them through the epilogue.
 
-use falchion_core::Instance;
+use falchion_core::{Instance, rules};
 use serde_json::{Value, json};
 
+use super::transform::pairs_side;
 use super::{accumulator_type, register};
-use crate::description::Epilogue;
+use crate::description::{Addressing, Epilogue};
 use crate::render::Part;
 
 /// `Fragment`, and subtiles of `subtile_fragments`, which is at most 8.
@@ -48,7 +49,7 @@ impl WarpTile {
         [fragment(instance, subtile_fragments), Part::new("epilogue/warp_tile.cuh.tera", values)]
     }
 
-    /// `store_tile`. If `may_unroll`, light transforms get code of their own where the tile is large enough to gain.
+    /// `store_tile`. If `may_unroll`, common transforms get code of their own where the tile is large enough to gain.
     pub fn store_tile<S>(self, instance: &Instance, epilogue: &Epilogue<S>, may_unroll: bool) -> Vec<Part> {
         let count = self.blocks * self.fragments.div_ceil(self.subtile_fragments);
         let opening = |index| match (index == 0, index + 1 == count) {
@@ -65,9 +66,15 @@ impl WarpTile {
         // That code works in the accumulators' registers.
         let real = instance.types.epilogue_type();
         let gains = self.blocks * self.fragments > self.subtile_fragments;
-        let light = may_unroll && gains && instance.types.accum == real && instance.epilogue.is_none();
+        let unrolls = may_unroll && gains && instance.types.accum == real && instance.epilogue.is_none();
+        // The others already have a second way to store a tile, and a third would take too long to compile.
+        let light = unrolls && matches!(epilogue.addressing, Addressing::Matrix | Addressing::Phases);
         all.extend(light.then(|| Part::new("epilogue/transform/light.cuh.tera", json!({ "real": register(real).0 }))));
-        all.push(Part::new("epilogue/tile.cuh.tera", json!({ "light": light, "mends": epilogue.terms.is_some() })));
+        let gate = unrolls && rules::paired_side(instance).is_some() && instance.types.d.bytes() == 2;
+        let values = json!({ "side": pairs_side(instance), "may_reverse": instance.weights.is_none() });
+        all.extend(gate.then(|| Part::new("epilogue/fusion/gate.cuh.tera", values)));
+        let values = json!({ "light": light, "gate": gate, "mends": epilogue.terms.is_some() });
+        all.push(Part::new("epilogue/tile.cuh.tera", values));
         all
     }
 }

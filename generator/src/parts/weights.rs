@@ -2,7 +2,7 @@
 
 use falchion_core::params::Source;
 use falchion_core::weights::{RECORD_DEPTH, Record, gguf_block};
-use falchion_core::{DataType, Weights};
+use falchion_core::{DataType, Family, Instance, Weights, rules};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
@@ -41,9 +41,14 @@ fn strip(weights: Weights) -> Vec<Part> {
     vec![Part::fixed("ptx/half.cuh.tera"), Part::new("loader/weights.cuh.tera", values(weights))]
 }
 
-/// `Strips`, which turns a stage's codes into an operand of this type.
-pub fn strips(weights: Weights, dtype: DataType) -> Vec<Part> {
-    let own = Part::new("mainloop/strips.cuh.tera", json!({ "is_bf16": dtype == DataType::Bf16 }));
+/// `Strips`, which turns a stage's codes into `instance`'s operand.
+pub fn strips(weights: Weights, instance: &Instance) -> Vec<Part> {
+    let values = json!({
+        "is_bf16": instance.types.a == DataType::Bf16,
+        "interleaves": rules::interleaved_side(instance).is_some(),
+        "by_warpgroups": instance.family == Family::Wgmma,
+    });
+    let own = Part::new("mainloop/strips.cuh.tera", values);
     strip(weights).into_iter().chain([own]).collect()
 }
 

@@ -1,14 +1,14 @@
 //! One item of `kernels`: its keys, their defaults, and the combinations that it stands for.
 
 use falchion_core::{
-    Accumulation, Arch, Axis, ConvKind, CustomEpilogue, DataType, Extent, Family, Kind, Layout, Layouts, Schedule,
-    Types, VectorInput, Weights,
+    Accumulation, Arch, Axis, ConvKind, CustomEpilogue, DataType, EpilogueMatrix, Extent, Family, Kind, Layout,
+    Layouts, Schedule, Types, VectorInput, Weights,
 };
 use itertools::iproduct;
 
 use super::read::{self, Depth, Map, Read, each, sweeps, word};
 use super::yaml::Node;
-use crate::expression::Expression;
+use crate::expression::{Expression, TYPES};
 use crate::resolve::Draft;
 
 pub(super) const KEYS: &[&str] = &[
@@ -178,24 +178,41 @@ fn layouts(node: &Node) -> Read<Vec<Layouts>> {
     Ok(iproduct!(a, b, d).map(|(a, b, d)| Layouts { a, b, d }).collect())
 }
 
+/// A map from names to types. `d` is D's type.
+fn matrices(node: &Node) -> Read<Vec<EpilogueMatrix>> {
+    let mut all = Vec::new();
+    for field in read::fields(node, "names and their types, as in {residual: f32}")? {
+        let dtype = (!read::is_word(&field.node, "d")).then(|| word(&field.node, "type", TYPES)).transpose()?;
+        if let Some(dtype) = dtype.filter(|dtype| !TYPES.contains(dtype)) {
+            return read::fail(field.line, format!("an epilogue cannot read or write {dtype}; use f32"));
+        }
+        all.push(EpilogueMatrix::from_fields(field.key.clone().into(), dtype, false, None));
+    }
+    Ok(all)
+}
+
 fn epilogue(node: &Node) -> Read<CustomEpilogue> {
     let names = |node: &Node| read::items(node).iter().map(read::text).collect::<Read<Vec<_>>>();
-    let mut map = Map::new(node, &["name", "expression", "per_row", "per_column", "scalars"])?;
+    let pairing = |node: &Node| read::text(node)?.parse().or_else(|why| read::fail(node.line, format!("{why}")));
+    let keys = ["name", "expression", "per_row", "per_column", "scalars", "matrices", "outputs", "pairs"];
+    let mut map = Map::new(node, &keys)?;
     let name = map.required("name", "squared", read::text);
-    let expression = map.required("expression", "acc * acc", read::text);
-    let mut vectors = Vec::new();
+    let mut epilogue = CustomEpilogue::bare(&name, &map.required("expression", "acc * acc", read::text));
     for &axis in Axis::ALL {
         let names = map.optional(axis.name(), names).unwrap_or_default();
-        vectors.extend(names.into_iter().map(|name| VectorInput::from_fields(name.into(), axis)));
+        epilogue.vectors.to_mut().extend(names.into_iter().map(|name| VectorInput::from_fields(name.into(), axis)));
     }
-    let scalars = map.optional("scalars", names).unwrap_or_default().into_iter().map(Into::into).collect();
+    epilogue.scalars = map.optional("scalars", names).unwrap_or_default().into_iter().map(Into::into).collect();
+    epilogue.matrices = map.optional("matrices", matrices).unwrap_or_default().into();
+    epilogue.outputs = map.optional("outputs", matrices).unwrap_or_default().into();
+    epilogue.pairing = map.optional("pairs", pairing);
     let line = map.field("expression").map_or(node.line, |field| field.line);
     map.finish()?;
 
-    let parse =
-        |epilogue: &CustomEpilogue| Expression::parse(epilogue).or_else(|why| read::fail(line, why.to_string()));
-    let mut epilogue = CustomEpilogue::from_fields(name.into(), expression.into(), vectors.into(), scalars);
-    epilogue.expression = parse(&epilogue)?.to_canonical(&epilogue).into();
+    let complete = |epilogue: &CustomEpilogue| match Expression::parse(epilogue) {
+        Ok(expression) => Ok(expression.epilogue().clone()),
+        Err(why) => read::fail(line, why.to_string()),
+    };
     // Later passes parse the canonical text, which may be the longer of the two.
-    parse(&epilogue).map(|_| epilogue)
+    complete(&complete(&epilogue)?)
 }

@@ -80,6 +80,11 @@ impl<'a> Map<'a> {
     }
 }
 
+/// The fields of a map whose keys are the user's own.
+pub(super) fn fields<'a>(node: &'a Node, what: &str) -> Read<&'a [Field]> {
+    if let Value::Map(fields) = &node.value { Ok(fields) } else { mismatch(node, &format!("a map of {what}")) }
+}
+
 /// The items of a list, or a lone value as if it were a list of one.
 pub(super) fn items(node: &Node) -> &[Node] {
     match &node.value {

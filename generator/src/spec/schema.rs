@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::VERSION;
 use super::read::{Depth, LARGEST_NUMBER};
+use crate::expression::TYPES;
 
 pub(crate) fn schema() -> Value {
     json!({
@@ -41,7 +42,7 @@ fn entry() -> Value {
         "stages": described("Pipeline depth. The default, auto, fills shared memory.", or("auto", number())),
         "schedule": described("How warps divide tiles. Default: cooperative.", words(Schedule::ALL)),
         "accumulation": described("How precisely fp8 is summed. Default: full.", words(Accumulation::ALL)),
-        "epilogue": described("An element-wise epilogue in place of the built-in one.", or("none", epilogue())),
+        "epilogue": described("An epilogue in place of the built-in one.", or("none", epilogue())),
     });
     keys["<<"] = json!({ "description": "Merges the keys of an anchored map." });
     let mut entry = map(keys, &[]);
@@ -80,12 +81,22 @@ fn epilogue() -> Value {
     let name = json!({ "type": "string", "pattern": "^[a-z][a-z0-9_]*$" });
     let list = |limit: usize| json!({ "type": "array", "items": name, "maxItems": limit });
     let names = |description: &str, limit| json!({ "description": description, "anyOf": [name, list(limit)] });
+    let typed = |description: &str| {
+        let types = or("d", words(TYPES));
+        json!({ "description": description, "type": "object", "propertyNames": name, "additionalProperties": types })
+    };
     let keys = json!({
         "name": name,
         "expression": { "description": "Rust syntax over acc, c, alpha, beta and the inputs.", "type": "string" },
         "per_row": names("Vectors with a value for each row of D.", EPILOGUE_VECTORS),
         "per_column": names("Vectors with a value for each column of D.", EPILOGUE_VECTORS),
         "scalars": names("Scalars that each call supplies.", EPILOGUE_SCALARS),
+        "matrices": typed("Matrices that it reads, with their types; d is D's. `c` gives C a type of its own."),
+        "outputs": typed("What it assigns besides D, with their types; d is D's."),
+        "pairs": {
+            "description": "The columns that it takes together: neighbours, the two halves, or those this far apart.",
+            "anyOf": [{ "enum": ["adjacent", "halves"] }, number()],
+        },
     });
     map(keys, &["name", "expression"])
 }

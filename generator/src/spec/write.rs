@@ -1,6 +1,6 @@
 //! Instances and combinations in the words of a spec.
 
-use falchion_core::{Accumulation, Axis, CustomEpilogue, Instance, Layouts, Schedule, Types};
+use falchion_core::{Accumulation, Axis, CustomEpilogue, DataType, EpilogueMatrix, Instance, Layouts, Schedule, Types};
 use itertools::Itertools;
 
 use super::VERSION;
@@ -45,7 +45,16 @@ fn epilogue(epilogue: &CustomEpilogue) -> String {
         .chain(Axis::ALL.iter().map(|axis| (axis.name(), json!(along(*axis)))))
         .chain([("scalars", json!(epilogue.scalars))])
         .filter(|(_, value)| *value != json!([]));
-    format!("    epilogue:\n{}", fields.map(|(key, value)| format!("      {key}: {value}\n")).join(""))
+    // A JSON map would sort them.
+    let typed = |all: &[EpilogueMatrix]| {
+        let each =
+            all.iter().map(|matrix| format!("{}: {}", json!(matrix.name), matrix.dtype.map_or("d", DataType::name)));
+        (!all.is_empty()).then(|| format!("{{{}}}", each.format(", ")))
+    };
+    let pairs = epilogue.pairing.map(|pairing| pairing.to_string());
+    let more = [("matrices", typed(&epilogue.matrices)), ("outputs", typed(&epilogue.outputs)), ("pairs", pairs)];
+    let fields = fields.map(|(key, value)| (key, Some(value.to_string()))).chain(more);
+    format!("    epilogue:\n{}", fields.filter_map(|(key, value)| Some(format!("      {key}: {}\n", value?))).join(""))
 }
 
 /// A combination on one line. Having been refused, it has no kernel name.

@@ -1,7 +1,7 @@
 //! Reads what C passes by pointer.
 
 use std::ffi::{CStr, c_char};
-use std::slice;
+use std::{mem, ptr, slice};
 
 use crate::status::{Outcome, invalid};
 
@@ -16,43 +16,64 @@ pub(crate) fn check_pointer<T>(pointer: *const T, argument: &str) -> Outcome {
     }
 }
 
-/// Checks the size that a caller gives for a `T`, whose header may be newer than this library.
-pub(crate) fn check_size<T>(size: usize, argument: &str) -> Outcome {
-    let reason = || format!("its size is given as {size}, but it has {} bytes; use sizeof", size_of::<T>());
-    (size_of::<T>()..=MAX_STRUCT_BYTES).contains(&size).then_some(()).ok_or_else(|| invalid(argument, reason()))
+/// A struct whose first field is its size. Zero is a value of every field.
+pub(crate) trait Growing: Sized {
+    /// Its size in the header that first had it.
+    const FIRST_BYTES: usize = size_of::<Self>();
 }
 
-/// Zeroes a struct, and sets its first field to its size.
+/// Checks the size that a caller gives for a `T`, whose header may be older or newer than this library.
+pub(crate) fn check_size<T: Growing>(size: usize, argument: &str) -> Outcome {
+    let reason = || format!("its size is given as {size}, but it has {} bytes; use sizeof", size_of::<T>());
+    let is_known = size == T::FIRST_BYTES || (size_of::<T>()..=MAX_STRUCT_BYTES).contains(&size);
+    is_known.then_some(()).ok_or_else(|| invalid(argument, reason()))
+}
+
+/// Zeroes a struct, but for its size and what `fill` sets.
 ///
 /// # Safety
-/// `pointer` is null, or writable for `size` bytes during `'a`. Zero is a value of every field.
-pub(crate) unsafe fn cleared<'a, T>(pointer: *mut T, size: usize, argument: &str) -> Outcome<&'a mut T> {
+/// `pointer` is null, or writable for `size` bytes.
+pub(crate) unsafe fn clear<T: Growing>(
+    pointer: *mut T,
+    size: usize,
+    argument: &str,
+    fill: impl FnOnce(&mut T),
+) -> Outcome {
     check_pointer(pointer, argument)?;
     check_size::<T>(size, argument)?;
-    // SAFETY: the caller vouches for `size` bytes, which hold the struct.
+    // SAFETY: the caller vouches for `size` bytes.
     unsafe {
+        let mut own = mem::zeroed();
+        fill(&mut own);
         pointer.cast::<u8>().write_bytes(0, size);
+        pointer.cast::<u8>().copy_from(ptr::from_ref(&own).cast(), size.min(size_of::<T>()));
         pointer.cast::<usize>().write(size);
-        Ok(&mut *pointer)
     }
+    Ok(())
 }
 
-/// A struct whose first field is its size.
+/// A copy of the caller's struct, with zeros in the fields that its header lacks.
 ///
 /// # Safety
-/// `pointer` is null, or readable for that size during `'a`.
-pub(crate) unsafe fn sized<'a, T>(pointer: *const T, argument: &str) -> Outcome<&'a T> {
+/// `pointer` is null, or readable for the size in its first field.
+pub(crate) unsafe fn sized<T: Growing>(pointer: *const T, argument: &str) -> Outcome<T> {
     check_pointer(pointer, argument)?;
     // SAFETY: the size comes first in every version.
     let size = unsafe { pointer.cast::<usize>().read() };
     check_size::<T>(size, argument)?;
-    // SAFETY: the caller vouches for `size` bytes, and a `T` is no larger.
-    let (known, newer) =
-        unsafe { (&*pointer, slice::from_raw_parts(pointer.add(1).cast::<u8>(), size - size_of::<T>())) };
-    if newer.iter().any(|&byte| byte != 0) {
-        return Err(invalid(argument, "it sets fields that this version of the library lacks; upgrade the library"));
+    // SAFETY: the caller vouches for `size` bytes, and no more than a `T` are copied.
+    unsafe {
+        let (known, newer) = slice::from_raw_parts(pointer.cast::<u8>(), size).split_at(size.min(size_of::<T>()));
+        if newer.iter().any(|&byte| byte != 0) {
+            return Err(invalid(
+                argument,
+                "it sets fields that this version of the library lacks; upgrade the library",
+            ));
+        }
+        let mut own: T = mem::zeroed();
+        ptr::from_mut(&mut own).cast::<u8>().copy_from(known.as_ptr(), known.len());
+        Ok(own)
     }
-    Ok(known)
 }
 
 /// # Safety

@@ -4,6 +4,7 @@ use std::ffi::c_void;
 
 use falchion::{Blas3, Diagonal, Dispatcher, Fill, Kind, Operation, Side};
 
+use crate::arguments::Growing;
 use crate::call::{self, Descriptor, Purpose};
 use crate::matrices::Matrices;
 use crate::status::{Outcome, falchion_status, invalid};
@@ -94,6 +95,8 @@ pub struct falchion_blas3 {
     pub choice: falchion_choice,
 }
 
+impl Growing for falchion_blas3 {}
+
 impl Descriptor for falchion_blas3 {
     const ARGUMENT: &str = "blas3";
 
@@ -117,7 +120,7 @@ impl Descriptor for falchion_blas3 {
         let matrices = Matrices::new(size, self.batch_count, a_size[1] > 0 && self.alpha != 0.0, purpose);
         // SAFETY: the caller vouches for the memory and the kernel's name.
         unsafe {
-            let (a, output) = (matrices.input(self.a, a_size, "a")?, matrices.output(d, size)?);
+            let (a, output) = (matrices.input(self.a, a_size, "a")?, matrices.output(d, size, "d")?);
             let mut operation = match kind {
                 Kind::RankK => Blas3::rank_k(fill, a, output),
                 Kind::Rank2K => Blas3::rank_2k(fill, a, matrices.input(b, a_size, "b")?, output),

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use falchion::{Dispatcher, Handle, Operation, Workspace};
 
-use crate::arguments::{check_pointer, check_size, cleared, sized};
+use crate::arguments::{Growing, check_pointer, check_size, clear, sized};
 use crate::handle::on_stream;
 use crate::status::{Outcome, falchion_status, report};
 use crate::{falchion_handle, falchion_plan};
@@ -16,8 +16,10 @@ pub(crate) enum Purpose {
     Run,
 }
 
-/// A struct that starts with its size and describes an operation. Zero is a value of every field.
-pub(crate) trait Descriptor: Sized {
+impl Growing for falchion_plan {}
+
+/// A struct that describes an operation.
+pub(crate) trait Descriptor: Growing {
     /// Its name as an argument.
     const ARGUMENT: &str;
 
@@ -33,7 +35,7 @@ pub(crate) trait Descriptor: Sized {
 /// `given` is null, or writable for `size` bytes.
 pub(crate) unsafe fn init<D: Descriptor>(given: *mut D, size: usize) -> falchion_status {
     // SAFETY: the caller vouches for it.
-    report(|| unsafe { cleared(given, size, D::ARGUMENT) }.map(D::set_defaults))
+    report(|| unsafe { clear(given, size, D::ARGUMENT, D::set_defaults) })
 }
 
 /// # Safety
@@ -46,7 +48,7 @@ unsafe fn with<D: Descriptor>(
     // SAFETY: the caller vouches for both.
     report(|| unsafe {
         let given = sized(given, D::ARGUMENT)?;
-        falchion_handle::with(handle, |handle| work(handle, given))
+        falchion_handle::with(handle, |handle| work(handle, &given))
     })
 }
 

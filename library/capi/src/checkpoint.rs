@@ -5,7 +5,7 @@ use std::slice;
 
 use falchion::{Checkpoint, GgufType, GptqVersion, Grouping, Integers, Matrix, Quantisation};
 
-use crate::arguments::{check_pointer, cleared, sized};
+use crate::arguments::{Growing, check_pointer, clear, sized};
 use crate::call::Purpose;
 use crate::handle::on_stream;
 use crate::matrices::Matrices;
@@ -91,6 +91,8 @@ pub struct falchion_checkpoint {
     pub is_symmetric: u32,
 }
 
+impl Growing for falchion_checkpoint {}
+
 impl falchion_checkpoint {
     fn grouping(&self) -> Grouping {
         match self.group_size {
@@ -167,7 +169,7 @@ pub unsafe extern "C" fn falchion_checkpoint_init(
     size: usize,
 ) -> falchion_status {
     // SAFETY: the caller vouches for it.
-    report(|| unsafe { cleared(checkpoint, size, "checkpoint") }.map(|it| (it.batch_count, it.bits) = (1, 4)))
+    report(|| unsafe { clear(checkpoint, size, "checkpoint", |it| (it.batch_count, it.bits) = (1, 4)) })
 }
 
 /// Sets `packed` to what `checkpoint` is once packed. It needs no GPU, and the tensors' data may be NULL.
@@ -200,7 +202,8 @@ pub unsafe extern "C" fn falchion_pack(
 ) -> falchion_status {
     // SAFETY: the caller vouches for every pointer and address.
     report(|| unsafe {
-        let checkpoint = sized(checkpoint, "checkpoint")?.checkpoint(Purpose::Run)?;
+        let given = sized(checkpoint, "checkpoint")?;
+        let checkpoint = given.checkpoint(Purpose::Run)?;
         let bytes = if target.is_null() { 0 } else { target_bytes };
         falchion_handle::with(handle, |handle| {
             on_stream(handle, Some(stream), |handle| Ok(handle.pack_raw(&checkpoint, target.addr() as u64, bytes)?))

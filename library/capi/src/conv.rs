@@ -1,15 +1,21 @@
 //! Convolutions and their gradients.
 
 use std::array;
-use std::ffi::c_void;
+use std::ffi::{c_char, c_void};
+use std::mem::offset_of;
 
 use falchion::{Conv, ConvKind, ConvMode, ConvShape, Dispatcher, Layout, Matrix, MatrixMut, Operation, Shape};
 
-use crate::arguments::{check_pointer, sized};
+use crate::arguments::{Growing, check_pointer, sized};
 use crate::call::{self, Descriptor, Purpose};
+use crate::custom::Named;
+use crate::matrices::Matrices;
 use crate::status::{Outcome, falchion_status, invalid, report};
 use crate::vocabulary::*;
-use crate::{FALCHION_NO_DEPENDENT_LAUNCH, FALCHION_RESIDUAL, falchion_choice, falchion_handle, falchion_plan};
+use crate::{
+    FALCHION_NO_DEPENDENT_LAUNCH, FALCHION_RESIDUAL, falchion_choice, falchion_handle, falchion_input,
+    falchion_named_matrices, falchion_plan,
+};
 
 /// The tensor that a convolution computes from the other two.
 pub type falchion_conv_kind = u32;
@@ -84,6 +90,21 @@ pub struct falchion_conv {
     pub flags: u32,
     /// What is pinned.
     pub choice: falchion_choice,
+    /// The name of a spec's own epilogue to use in place of the built-in one, or NULL. Its rows are the result's pixels
+    /// and its columns their channels; for wgrad, the filters and their values.
+    pub custom: *const c_char,
+    /// That epilogue's vectors and scalars.
+    pub inputs: *const falchion_input,
+    /// How many `inputs` there are.
+    pub input_count: u32,
+    /// The source's type, if that epilogue gives it one; otherwise zero.
+    pub source_dtype: falchion_type,
+    /// Its matrices and outputs, which are row-major and packed.
+    pub named: falchion_named_matrices,
+}
+
+impl Growing for falchion_conv {
+    const FIRST_BYTES: usize = offset_of!(Self, custom);
 }
 
 impl falchion_conv {
@@ -108,8 +129,8 @@ impl falchion_conv {
     }
 
     /// # Safety
-    /// If the result is run, the device memory is valid.
-    unsafe fn with_tensors<const RANK: usize>(&self, purpose: Purpose) -> Outcome<Conv<'static>> {
+    /// As [`Descriptor::operation`].
+    unsafe fn with_tensors<const RANK: usize>(&self, purpose: Purpose) -> Outcome<Conv<'_>> {
         let shape = self.shape::<RANK>()?;
         let [x, w, y] = shape.matrices()?;
         let (x, w, y) = ((self.x, x, "x"), (self.w, w, "w"), (self.y, y, "y"));
@@ -122,8 +143,8 @@ impl falchion_conv {
         let result =
             if self.result_dtype == 0 { dtype } else { decode(TYPES, self.result_dtype, "type", "result_dtype")? };
 
-        let has_result = !d.1.is_empty();
-        let has_product = has_result && self.alpha != 0.0 && !a.1.is_empty() && !b.1.is_empty();
+        let (has_result, is_custom) = (!d.1.is_empty(), !self.custom.is_null());
+        let has_product = has_result && (self.alpha != 0.0 || is_custom) && !a.1.is_empty() && !b.1.is_empty();
         let address = |data: *const c_void, is_used: bool, argument| match data.is_null() && is_used {
             true if purpose == Purpose::Run => Err(invalid(argument, "it is NULL")),
             _ => Ok(data.addr() as u64),
@@ -133,11 +154,17 @@ impl falchion_conv {
             let [a, b] = [a, b].map(|(data, shape, name)| {
                 address(data, has_product, name).map(|address| Matrix::from_raw(address, dtype, shape))
             });
-            let mut conv = pass(shape, a?, b?, MatrixMut::from_raw(address(d.0, has_result, d.2)?, result, d.1));
-            if self.beta != 0.0 {
+            let output = match d.0.is_null() && self.named.output_count > 0 {
+                true => MatrixMut::placeholder(result, d.1),
+                false => MatrixMut::from_raw(address(d.0, has_result, d.2)?, result, d.1),
+            };
+            let mut conv = pass(shape, a?, b?, output);
+            if self.beta != 0.0 || is_custom && !self.source.is_null() {
+                let own = self.source_dtype;
+                let dtype = if own == 0 { result } else { decode(TYPES, own, "type", "source_dtype")? };
                 conv = match address(self.source, has_result, "source")? {
                     _ if self.source == d.0 => conv.accumulate(self.beta),
-                    source => conv.add(self.beta, Matrix::from_raw(source, result, d.1)),
+                    source => conv.add(self.beta, Matrix::from_raw(source, dtype, d.1)),
                 };
             }
             if self.bias_dtype != 0 || !self.bias.is_null() {
@@ -146,7 +173,15 @@ impl falchion_conv {
                     (decode(TYPES, self.bias_dtype, "type", "bias_dtype")?, Shape::new(1, channels, Layout::Row));
                 conv = conv.bias(Matrix::from_raw(address(self.bias, has_result, "bias")?, dtype, shape));
             }
-            Ok(conv)
+            let matrices = Matrices::new([d.1.rows(), d.1.columns()], 1, has_product, purpose);
+            let named = matrices.named(self.custom, (self.inputs, self.input_count), self.named)?;
+            Ok(named.into_iter().fold(conv, |conv, (name, named)| match named {
+                Named::Epilogue => conv.custom(name),
+                Named::Vector(vector) => conv.vector(name, vector),
+                Named::Scalar(value) => conv.scalar(name, value),
+                Named::Matrix(matrix) => conv.matrix(name, matrix),
+                Named::Output(output) => conv.output(name, output),
+            }))
         }
     }
 }

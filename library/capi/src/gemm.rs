@@ -1,44 +1,27 @@
 //! The general matrix product.
 
 use std::ffi::{c_char, c_void};
-use std::slice;
+use std::mem::offset_of;
 
-use falchion::{Dispatcher, Gemm, Layout, Matrix, Operation, Shape, SparseMatrix};
+use falchion::{Dispatcher, Gemm, Operation, Pairing, SparseMatrix};
 
-use crate::arguments::{check_pointer, text};
+use crate::arguments::Growing;
 use crate::call::{self, Descriptor, Purpose};
+use crate::custom::Named;
 use crate::matrices::Matrices;
 use crate::status::{Outcome, falchion_status, invalid};
 use crate::vocabulary::*;
-use crate::{falchion_choice, falchion_handle, falchion_matrix, falchion_plan};
+use crate::{
+    falchion_choice, falchion_handle, falchion_input, falchion_matrix, falchion_named_matrices, falchion_plan,
+    falchion_vector,
+};
 
-/// Far more than any epilogue has, so a larger count is a mistake.
-const MAX_INPUTS: usize = 64;
-
-/// Adjacent values in device memory that are broadcast over D. It is absent if it is all zero.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct falchion_vector {
-    /// The first value.
-    pub data: *const c_void,
-    /// The type of the values.
-    pub dtype: falchion_type,
-    /// What there is a value for.
-    pub axis: falchion_axis,
-    /// Elements between the vectors of a batch. With zero, one serves the whole batch.
-    pub batch_stride: usize,
-}
-
-/// A value for one of the names in a spec's own epilogue.
-#[repr(C)]
-pub struct falchion_input {
-    /// The name.
-    pub name: *const c_char,
-    /// Its vector, if it has one.
-    pub vector: falchion_vector,
-    /// Otherwise its scalar.
-    pub scalar: f64,
-}
+const FLAGS: u32 = FALCHION_RESIDUAL
+    | FALCHION_NO_DEPENDENT_LAUNCH
+    | FALCHION_SPARSE_A
+    | FALCHION_REORDERED_B
+    | FALCHION_GATED
+    | FALCHION_INTERLEAVED;
 
 /// D = scale_d * activation(alpha * scale_a * scale_b * A B + beta * C + bias), for each matrix of a batch.
 /// Start it with `falchion_gemm_init`. C is not read when beta is 0, nor A and B when alpha or k is,
@@ -49,7 +32,7 @@ pub struct falchion_gemm {
     pub size: usize,
     /// Rows of A, C and D.
     pub m: usize,
-    /// Columns of B, C and D.
+    /// Columns of B, and unless FALCHION_GATED halves them, of C and D.
     pub n: usize,
     /// Columns of A and rows of B.
     pub k: usize,
@@ -59,9 +42,9 @@ pub struct falchion_gemm {
     pub a: falchion_matrix,
     /// k x n. Packed weights have their packing as the `dtype`, and any `batch_stride` but zero if they are a batch.
     pub b: falchion_matrix,
-    /// m x n, of D's type. It may be a copy of `d`; otherwise nothing may share an element with D.
+    /// m x n, of D's type or its spec's. It may be a copy of `d`; otherwise nothing may share an element with D.
     pub c: falchion_matrix,
-    /// m x n. It is written.
+    /// m x n. It is written. Its data may be NULL if a `custom` epilogue has only other outputs.
     pub d: falchion_matrix,
     /// Multiplies the product.
     pub alpha: f64,
@@ -79,7 +62,8 @@ pub struct falchion_gemm {
     pub activation: falchion_activation,
     /// What to give up for speed.
     pub precision: falchion_precision,
-    /// FALCHION_RESIDUAL, FALCHION_NO_DEPENDENT_LAUNCH, FALCHION_SPARSE_A and FALCHION_REORDERED_B, joined with `|`.
+    /// FALCHION_RESIDUAL, FALCHION_NO_DEPENDENT_LAUNCH, FALCHION_SPARSE_A, FALCHION_REORDERED_B, FALCHION_GATED and
+    /// FALCHION_INTERLEAVED, joined with `|`.
     pub flags: u32,
     /// How many `inputs` there are.
     pub input_count: u32,
@@ -89,111 +73,110 @@ pub struct falchion_gemm {
     pub inputs: *const falchion_input,
     /// What is pinned.
     pub choice: falchion_choice,
+    /// If it has a type, the second half of B's columns, and `b` is the first. Each is k x n / 2.
+    pub up: falchion_matrix,
+    /// The `custom` epilogue's matrices and outputs.
+    pub named: falchion_named_matrices,
 }
 
-/// Turns a descriptor's parts into views.
-pub(crate) struct Views<'a> {
-    gemm: &'a falchion_gemm,
-    matrices: Matrices,
+impl Growing for falchion_gemm {
+    const FIRST_BYTES: usize = offset_of!(Self, up);
 }
 
-impl<'a> Views<'a> {
-    /// `groups` are those of a stack, each of which has its own B and vectors.
-    pub(crate) fn new(gemm: &'a falchion_gemm, purpose: Purpose, groups: Option<usize>) -> Self {
-        let has_product = gemm.k > 0 && (gemm.alpha != 0.0 || !gemm.custom.is_null());
-        let mut matrices = Matrices::new([gemm.m, gemm.n], gemm.batch_count, has_product, purpose);
-        matrices.b_count = groups.unwrap_or(gemm.batch_count);
-        Self { gemm, matrices }
-    }
-
+impl falchion_gemm {
+    /// A · B into D.
+    ///
     /// # Safety
-    /// As for [`Self::gemm`].
-    unsafe fn vector(&self, vector: falchion_vector, argument: &str) -> Outcome<Option<Matrix<'a>>> {
-        if vector.dtype == 0 && vector.data.is_null() {
-            return Ok(None);
-        }
-        let falchion_gemm { m, n, .. } = *self.gemm;
-        let sizes = [(FALCHION_PER_MATRIX, (1, 1)), (FALCHION_PER_ROW, (m, 1)), (FALCHION_PER_COLUMN, (1, n))];
-        let (rows, columns) = decode(&sizes, vector.axis, "axis", argument)?;
-        let shape = Shape::new(rows, columns, Layout::Row).batched(self.matrices.b_count, vector.batch_stride);
-        let dtype = decode(TYPES, vector.dtype, "type", argument)?;
+    /// As for [`Self::product`].
+    unsafe fn bare<'a>(&self, matrices: &Matrices, columns: usize) -> Outcome<Gemm<'a>> {
+        let Self { m, n, k, a, b, up, flags, .. } = *self;
+        let (has_up, is_sparse) = (up.dtype != 0 || !up.data.is_null(), flags & FALCHION_SPARSE_A != 0);
+        let n = if has_up { n / 2 } else { n };
         // SAFETY: the caller vouches for the memory.
-        Ok(Some(unsafe { Matrix::from_raw(self.matrices.address(vector.data, argument)?, dtype, shape) }))
+        unsafe {
+            let d = matrices.output(self.d, [m, columns], "d")?;
+            let product = match matrices.packed(b, [n, k], flags, "b")? {
+                Some(weights) => Gemm::packed(matrices.input(a, [m, k], "a")?, weights, d),
+                None if is_sparse => {
+                    let (address, dtype) = (matrices.address(a.data, "a")?, decode(TYPES, a.dtype, "type", "a")?);
+                    Gemm::sparse(SparseMatrix::from_raw(address, dtype, m, k), matrices.input(b, [k, n], "b")?, d)
+                }
+                None => Gemm::new(matrices.input(a, [m, k], "a")?, matrices.input(b, [k, n], "b")?, d),
+            };
+            if !has_up {
+                return Ok(product);
+            }
+            Ok(match matrices.packed(up, [n, k], flags, "up")? {
+                Some(weights) => product.packed_up(weights),
+                None => product.up(matrices.input(up, [k, n], "up")?),
+            })
+        }
     }
 
+    /// `groups` are those of a stack, each of which has its own B and vectors.
+    ///
     /// # Safety
-    /// The descriptor's strings and array are valid. If the result is run, so is its device memory.
-    pub unsafe fn gemm(&self, dispatcher: &Dispatcher) -> Outcome<Gemm<'a>> {
-        let given @ &falchion_gemm { m, n, k, a, b, c, d, beta, flags, .. } = self.gemm;
-        if flags & !(FALCHION_RESIDUAL | FALCHION_NO_DEPENDENT_LAUNCH | FALCHION_SPARSE_A | FALCHION_REORDERED_B) != 0 {
+    /// The descriptor's strings and arrays are valid during `'a`. If the result is run, so is its device memory.
+    pub(crate) unsafe fn product<'a>(
+        &self,
+        dispatcher: &Dispatcher,
+        purpose: Purpose,
+        groups: Option<usize>,
+    ) -> Outcome<Gemm<'a>> {
+        let Self { m, n, c, d, beta, flags, .. } = *self;
+        let (has, is_custom) = (|flag| flags & flag != 0, !self.custom.is_null());
+        if has(!FLAGS) {
             return Err(invalid("flags", format_args!("{flags:#x} has unknown bits; use constants from falchion.h")));
         }
-        let matrices = &self.matrices;
+        if has(FALCHION_INTERLEAVED) && (is_custom || !has(FALCHION_GATED)) {
+            return Err(invalid("flags", "FALCHION_INTERLEAVED goes with FALCHION_GATED and the built-in epilogue"));
+        }
+        if (has(FALCHION_GATED) || self.up.dtype != 0) && n % 2 != 0 {
+            return Err(invalid("n", format_args!("it is {n}, but it counts both halves, so it must be even")));
+        }
+        let columns = if has(FALCHION_GATED) { n / 2 } else { n };
+        let mut matrices =
+            Matrices::new([m, n], self.batch_count, self.k > 0 && (self.alpha != 0.0 || is_custom), purpose);
+        (matrices.b_count, matrices.may_lack_d) = (groups.unwrap_or(self.batch_count), self.named.output_count > 0);
         // SAFETY: the caller vouches for every pointer that is followed here.
         unsafe {
-            let output = matrices.output(d, [m, n])?;
-            let product = if let Some(weights) = matrices.packed(b, [n, k], flags)? {
-                Gemm::packed(matrices.input(a, [m, k], "a")?, weights, output)
-            } else if flags & FALCHION_SPARSE_A == 0 {
-                Gemm::new(matrices.input(a, [m, k], "a")?, matrices.input(b, [k, n], "b")?, output)
-            } else {
-                let a =
-                    SparseMatrix::from_raw(matrices.address(a.data, "a")?, decode(TYPES, a.dtype, "type", "a")?, m, k);
-                Gemm::sparse(a, matrices.input(b, [k, n], "b")?, output)
-            };
-            let mut gemm = product
-                .alpha(given.alpha)
-                .precision(decode(PRECISIONS, given.precision, "precision", "precision")?)
-                .choice(given.choice.decode(dispatcher)?.dependent_launch(flags & FALCHION_NO_DEPENDENT_LAUNCH == 0));
-            if beta != 0.0 || !given.custom.is_null() && !c.data.is_null() {
-                gemm = match matrices.source(c, d, [m, n])? {
+            let mut gemm = (self.bare(&matrices, columns)?)
+                .alpha(self.alpha)
+                .precision(decode(PRECISIONS, self.precision, "precision", "precision")?)
+                .choice(self.choice.decode(dispatcher)?.dependent_launch(!has(FALCHION_NO_DEPENDENT_LAUNCH)));
+            if beta != 0.0 || is_custom && !c.data.is_null() {
+                gemm = match matrices.source(c, d, [m, columns])? {
                     Some(c) => gemm.add(beta, c),
                     None => gemm.accumulate(beta),
                 };
             }
-            if flags & FALCHION_RESIDUAL != 0 {
+            if has(FALCHION_RESIDUAL) {
                 gemm = gemm.residual();
             }
-            if given.activation != 0 {
-                gemm = gemm.activation(decode(ACTIVATIONS, given.activation, "activation", "activation")?);
+            let activation = || decode(ACTIVATIONS, self.activation, "activation", "activation");
+            if has(FALCHION_GATED) && !is_custom {
+                gemm = gemm
+                    .gated(activation()?, if has(FALCHION_INTERLEAVED) { Pairing::Adjacent } else { Pairing::Halves });
+            } else if self.activation != 0 {
+                gemm = gemm.activation(activation()?);
             }
             for (vector, argument, attach) in [
-                (given.bias, "bias", Gemm::bias as fn(_, _) -> _),
-                (given.scale_a, "scale_a", Gemm::scale_a),
-                (given.scale_b, "scale_b", Gemm::scale_b),
-                (given.scale_d, "scale_d", Gemm::scale_d),
+                (self.bias, "bias", Gemm::bias as fn(_, _) -> _),
+                (self.scale_a, "scale_a", Gemm::scale_a),
+                (self.scale_b, "scale_b", Gemm::scale_b),
+                (self.scale_d, "scale_d", Gemm::scale_d),
             ] {
-                gemm = self.vector(vector, argument)?.into_iter().fold(gemm, attach);
+                gemm = matrices.vector(vector, argument)?.into_iter().fold(gemm, attach);
             }
-            self.with_custom(gemm)
+            let named = matrices.named(self.custom, (self.inputs, self.input_count), self.named)?;
+            Ok(named.into_iter().fold(gemm, |gemm, (name, named)| match named {
+                Named::Epilogue => gemm.custom(name),
+                Named::Vector(vector) => gemm.vector(name, vector),
+                Named::Scalar(value) => gemm.scalar(name, value),
+                Named::Matrix(matrix) => gemm.matrix(name, matrix),
+                Named::Output(output) => gemm.output(name, output),
+            }))
         }
-    }
-
-    /// # Safety
-    /// As for [`Self::gemm`].
-    unsafe fn with_custom(&self, mut gemm: Gemm<'a>) -> Outcome<Gemm<'a>> {
-        let (falchion_gemm { custom, inputs, .. }, count) = (self.gemm, self.gemm.input_count as usize);
-        if count > MAX_INPUTS {
-            return Err(invalid("input_count", format_args!("{count} is past the limit of {MAX_INPUTS}")));
-        }
-        // SAFETY: the caller vouches for every pointer that is followed here.
-        unsafe {
-            if !custom.is_null() {
-                gemm = gemm.custom(text(*custom, "custom")?);
-            }
-            if count == 0 {
-                return Ok(gemm);
-            }
-            check_pointer(*inputs, "inputs")?;
-            for input in slice::from_raw_parts(*inputs, count) {
-                let name = text(input.name, "inputs")?;
-                gemm = match self.vector(input.vector, "inputs")? {
-                    Some(vector) => gemm.vector(name, vector),
-                    None => gemm.scalar(name, input.scalar),
-                };
-            }
-        }
-        Ok(gemm)
     }
 }
 
@@ -206,7 +189,7 @@ impl Descriptor for falchion_gemm {
 
     unsafe fn operation(&self, dispatcher: &Dispatcher, purpose: Purpose) -> Outcome<impl Operation + use<'_>> {
         // SAFETY: the caller vouches for it.
-        unsafe { Views::new(self, purpose, None).gemm(dispatcher) }
+        unsafe { self.product(dispatcher, purpose, None) }
     }
 }
 

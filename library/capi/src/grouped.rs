@@ -5,9 +5,8 @@ use std::slice;
 
 use falchion::{DataType, Dispatcher, GroupRows, GroupedGemm, Layout, Matrix, Operation, Shape};
 
-use crate::arguments::{check_pointer, sized};
+use crate::arguments::{Growing, check_pointer, sized};
 use crate::call::{self, Descriptor, Purpose};
-use crate::gemm::Views;
 use crate::status::{Outcome, falchion_status, invalid};
 use crate::{FALCHION_NO_DEPENDENT_LAUNCH, falchion_choice, falchion_gemm, falchion_handle, falchion_plan};
 
@@ -81,6 +80,8 @@ impl falchion_grouped_gemm {
     }
 }
 
+impl Growing for falchion_grouped_gemm {}
+
 impl Descriptor for falchion_grouped_gemm {
     const ARGUMENT: &str = "grouped";
 
@@ -100,7 +101,7 @@ impl Descriptor for falchion_grouped_gemm {
             let mut product = |groups| {
                 let gemm = sized(next, "products")?;
                 next = next.wrapping_byte_add(gemm.size);
-                Views::new(gemm, purpose, groups).gemm(dispatcher)
+                gemm.product(dispatcher, purpose, groups)
             };
             let grouped = match self.rows(purpose)? {
                 Some(rows) => GroupedGemm::stacked(product(Some(group_count))?, rows),

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use falchion::{Matrix, MatrixMut, PackedMatrix, PackedShape, Shape};
+use falchion::{Layout, Matrix, MatrixMut, PackedMatrix, PackedShape, Shape};
 
 use crate::call::Purpose;
 use crate::status::{Outcome, invalid};
@@ -27,6 +27,20 @@ pub struct falchion_matrix {
     pub batch_stride: usize,
 }
 
+/// Adjacent values in device memory that are broadcast over D. It is absent if it is all zero.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct falchion_vector {
+    /// The first value.
+    pub data: *const c_void,
+    /// The type of the values.
+    pub dtype: falchion_type,
+    /// What there is a value for.
+    pub axis: falchion_axis,
+    /// Elements between the vectors of a batch. With zero, one serves the whole batch.
+    pub batch_stride: usize,
+}
+
 impl falchion_matrix {
     /// The shape of one matrix of the batch.
     pub(crate) fn shape(self, rows: usize, columns: usize, argument: &str) -> Outcome<Shape> {
@@ -41,34 +55,34 @@ impl falchion_matrix {
 
 /// What the matrices of one operation have in common.
 pub(crate) struct Matrices {
+    size: [usize; 2],
     batch_count: usize,
     /// That of B, which in a stack of groups has a matrix for each.
     pub b_count: usize,
-    /// Whether memory is touched at all, and whether A and B are read then.
-    is_run: bool,
+    /// Whether the epilogue is a spec's, which may store nothing there.
+    pub may_lack_d: bool,
+    purpose: Purpose,
+    /// Whether A and B are read, if anything is.
     has_product: bool,
 }
 
 impl Matrices {
-    /// For a D of this size.
+    /// For a product of this size.
     pub(crate) fn new(size: [usize; 2], batch_count: usize, has_product: bool, purpose: Purpose) -> Self {
-        Self {
-            batch_count,
-            b_count: batch_count,
-            is_run: purpose == Purpose::Run && batch_count > 0 && !size.contains(&0),
-            has_product,
-        }
+        Self { size, batch_count, b_count: batch_count, may_lack_d: false, purpose, has_product }
     }
 
     pub(crate) fn address(&self, data: *const c_void, argument: &str) -> Outcome<u64> {
-        if data.is_null() && self.is_run && (self.has_product || !matches!(argument, "a" | "b")) {
+        let is_run = self.purpose == Purpose::Run && self.batch_count > 0 && !self.size.contains(&0);
+        if data.is_null() && is_run && (self.has_product || !matches!(argument, "a" | "b" | "up")) {
             return Err(invalid(argument, "its data is NULL"));
         }
         Ok(data.addr() as u64)
     }
 
     fn shape(&self, matrix: falchion_matrix, [rows, columns]: [usize; 2], argument: &str) -> Outcome<Shape> {
-        let count = if argument == "b" { self.b_count } else { self.batch_count };
+        let is_each_groups = matches!(argument, "b" | "up") || argument == "outputs" && matrix.batch_stride != 0;
+        let count = if is_each_groups { self.b_count } else { self.batch_count };
         Ok(matrix.shape(rows, columns, argument)?.batched(count, matrix.batch_stride))
     }
 
@@ -85,7 +99,7 @@ impl Matrices {
         Ok(unsafe { Matrix::from_raw(self.address(matrix.data, argument)?, dtype, shape) })
     }
 
-    /// B, if it is packed weights of this size.
+    /// B or its second half, if it is packed weights of this size.
     ///
     /// # Safety
     /// As [`Self::input`].
@@ -94,6 +108,7 @@ impl Matrices {
         b: falchion_matrix,
         [rows, columns]: [usize; 2],
         flags: u32,
+        argument: &str,
     ) -> Outcome<Option<PackedMatrix<'a>>> {
         let is_reordered = flags & FALCHION_REORDERED_B != 0;
         let Some(weights) = lookup(PACKINGS, b.dtype) else {
@@ -105,27 +120,44 @@ impl Matrices {
         let shape =
             PackedShape::new(weights, rows, columns).batched(if b.batch_stride == 0 { 1 } else { self.b_count });
         // SAFETY: the caller vouches for the memory.
-        Ok(Some(unsafe { PackedMatrix::from_raw(self.address(b.data, "b")?, shape.reordered(is_reordered)) }))
+        Ok(Some(unsafe { PackedMatrix::from_raw(self.address(b.data, argument)?, shape.reordered(is_reordered)) }))
     }
 
+    /// Nothing if it is absent.
+    ///
     /// # Safety
     /// As [`Self::input`].
-    pub(crate) unsafe fn output<'a>(&self, d: falchion_matrix, size: [usize; 2]) -> Outcome<MatrixMut<'a>> {
+    pub(crate) unsafe fn vector<'a>(&self, vector: falchion_vector, argument: &str) -> Outcome<Option<Matrix<'a>>> {
+        if vector.dtype == 0 && vector.data.is_null() {
+            return Ok(None);
+        }
+        let [m, n] = self.size;
+        let sizes = [(FALCHION_PER_MATRIX, (1, 1)), (FALCHION_PER_ROW, (m, 1)), (FALCHION_PER_COLUMN, (1, n))];
+        let (rows, columns) = decode(&sizes, vector.axis, "axis", argument)?;
+        let shape = Shape::new(rows, columns, Layout::Row).batched(self.b_count, vector.batch_stride);
+        let dtype = decode(TYPES, vector.dtype, "type", argument)?;
         // SAFETY: the caller vouches for the memory.
-        unsafe { self.output_named(d, size, "d") }
+        Ok(Some(unsafe { Matrix::from_raw(self.address(vector.data, argument)?, dtype, shape) }))
     }
 
     /// # Safety
     /// As [`Self::input`].
-    pub(crate) unsafe fn output_named<'a>(
+    pub(crate) unsafe fn output<'a>(
         &self,
         matrix: falchion_matrix,
         size: [usize; 2],
         argument: &str,
     ) -> Outcome<MatrixMut<'a>> {
         let (dtype, shape) = (decode(TYPES, matrix.dtype, "type", argument)?, self.shape(matrix, size, argument)?);
+        if argument == "d" && matrix.data.is_null() && self.may_lack_d {
+            return Ok(MatrixMut::placeholder(dtype, shape));
+        }
+        // A reduction over no terms is still written.
+        if matrix.data.is_null() && self.purpose == Purpose::Run && !shape.is_empty() {
+            return Err(invalid(argument, "its data is NULL"));
+        }
         // SAFETY: the caller vouches for the memory.
-        Ok(unsafe { MatrixMut::from_raw(self.address(matrix.data, argument)?, dtype, shape) })
+        Ok(unsafe { MatrixMut::from_raw(matrix.data.addr() as u64, dtype, shape) })
     }
 
     /// An input of D's size, or `None` if it is D itself.

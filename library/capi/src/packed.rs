@@ -109,7 +109,7 @@ pub unsafe extern "C" fn falchion_dequantise(
         let size = [shape.rows(), shape.columns()];
         let matrices = Matrices::new(size, shape.batch_count(), true, Purpose::Run);
         let packed = PackedMatrix::from_raw(matrices.address(data, "data")?, shape);
-        let dense = matrices.output_named(*dense, size, "dense")?;
+        let dense = matrices.output(*dense, size, "dense")?;
         falchion_handle::with(handle, |handle| {
             on_stream(handle, Some(stream), |handle| Ok(handle.dequantise(&packed, dense)?))
         })

@@ -74,6 +74,8 @@ pub const FALCHION_RELU: falchion_activation = 1;
 pub const FALCHION_GELU: falchion_activation = 2;
 /// x / (1 + exp(-x)).
 pub const FALCHION_SILU: falchion_activation = 3;
+/// GELU in its exact form.
+pub const FALCHION_GELU_ERF: falchion_activation = 4;
 
 /// Precision to give up for speed. Each applies to the types that it names.
 pub type falchion_precision = u32;
@@ -112,6 +114,11 @@ pub const FALCHION_NO_DEPENDENT_LAUNCH: u32 = 2;
 pub const FALCHION_SPARSE_A: u32 = 4;
 /// In `flags`: B is packed weights that have `is_reordered` set.
 pub const FALCHION_REORDERED_B: u32 = 8;
+/// In `flags`: D has n / 2 columns. Each is the activation of a column in the product's first half, times that in its
+/// second. With a `custom` epilogue, it only says that this makes one value of each of its pairs.
+pub const FALCHION_GATED: u32 = 16;
+/// In `flags`, with FALCHION_GATED: the two halves of the built-in gate take turns, column by column.
+pub const FALCHION_INTERLEAVED: u32 = 32;
 
 pub(crate) type Numbers<T> = &'static [(u32, T)];
 
@@ -141,8 +148,12 @@ pub(crate) const PACKINGS: Numbers<Weights> = &[
 ];
 pub(crate) const LAYOUTS: Numbers<Layout> =
     &[(FALCHION_ROW_MAJOR, Layout::Row), (FALCHION_COLUMN_MAJOR, Layout::Column)];
-pub(crate) const ACTIVATIONS: Numbers<Activation> =
-    &[(FALCHION_RELU, Activation::Relu), (FALCHION_GELU, Activation::Gelu), (FALCHION_SILU, Activation::Silu)];
+pub(crate) const ACTIVATIONS: Numbers<Activation> = &[
+    (FALCHION_RELU, Activation::Relu),
+    (FALCHION_GELU, Activation::Gelu),
+    (FALCHION_SILU, Activation::Silu),
+    (FALCHION_GELU_ERF, Activation::GeluErf),
+];
 pub(crate) const PRECISIONS: Numbers<Precision> = &[
     (FALCHION_PRECISION_FULL, Precision::Full),
     (FALCHION_PRECISION_TF32, Precision::Tf32),

@@ -7,13 +7,15 @@ from falchion._blas3 import symm, syr2k, syrk, trmm
 from falchion._cap import max_sms, set_max_sms
 from falchion._conv import conv1d, conv2d, conv3d
 from falchion._convert import convert, unconverted
+from falchion._custom import Epilogue
 from falchion._eight_bit import int_mm, scaled_mm
+from falchion._gated import gated_linear
 from falchion._grouped import grouped_mm
 from falchion._linear import linear
 from falchion._matmul import matmul
 from falchion._packed import PackedWeight, quantize
 from falchion._sparse import SparseMatrix, compress, sparse_linear, sparse_mm
-from falchion._spec import Compiled, Epilogue, compile
+from falchion._spec import Compiled, compile
 from falchion._tuning import load_tuning, tune
 
 if torch.distributed.is_available():
@@ -32,6 +34,7 @@ __all__ = [
     "conv2d",
     "conv3d",
     "convert",
+    "gated_linear",
     "grouped_mm",
     "int_mm",
     "linear",

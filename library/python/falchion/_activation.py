@@ -13,14 +13,14 @@ Name = Literal["relu", "gelu", "gelu_tanh", "silu"]
 class Activation(NamedTuple):
     # What an operator's argument calls it. DTensor tells calls apart by integers, but not by strings.
     code: int
-    # The library's word, if its epilogue has the function.
+    # The library's word.
     fused: str | None
     apply: Callable[[Tensor], Tensor]
     # Of the result's gradient and the function's argument.
     derivative: Callable[[Tensor, Tensor], Tensor]
 
 
-def gelu(code: int, fused: str | None, form: str) -> Activation:
+def gelu(code: int, fused: str, form: str) -> Activation:
     return Activation(
         code,
         fused,
@@ -34,7 +34,7 @@ ACTIVATIONS: dict[str | None, Activation] = {
     "relu": Activation(1, "relu", F.relu, lambda grad, z: torch.ops.aten.threshold_backward(grad, z, 0)),
     "gelu_tanh": gelu(2, "gelu", "tanh"),
     "silu": Activation(3, "silu", F.silu, torch.ops.aten.silu_backward),
-    "gelu": gelu(4, None, "none"),
+    "gelu": gelu(4, "gelu_erf", "none"),
 }
 
 
@@ -45,8 +45,7 @@ def named(name: Name | None) -> Activation:
 
 
 def coded(code: int) -> Activation:
-    """One that the epilogue can apply."""
     for activation in ACTIVATIONS.values():
-        if activation.code == code and (activation.fused or not code):
+        if activation.code == code:
             return activation
-    raise ValueError(f"argument `activation`: {code} is not the code of a fused activation")
+    raise ValueError(f"argument `activation`: {code} is not the code of an activation")

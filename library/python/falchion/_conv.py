@@ -21,6 +21,7 @@ from falchion._description import Call, Form, Geometry, packed, per_column
 from falchion._operator import Context, Gradient, Operator, save_factors
 
 Sizes = int | Sequence[int]
+Steps = tuple[int, ...]
 
 # What A, B and D are in each pass: the input, the weight or the output, or its gradient.
 TENSORS = {"fprop": "xwy", "dgrad": "ywx", "wgrad": "yxw"}
@@ -91,6 +92,26 @@ def is_channels_last(tensor: Tensor) -> bool:
     return bool(tensor.stride(1) == 1) and bool(tensor.shape[1] > 1) and not tensor.is_contiguous()
 
 
+def walk(
+    rank: int, x: Tensor, weight: Tensor, stride: Sizes, padding: Sizes | str, dilation: Sizes, groups: int
+) -> tuple[int, Steps, Steps, Steps, Steps, Steps]:
+    """The groups, and for each axis the output's size, the stride, the near and far padding and the dilation."""
+    (groups,) = for_each_axis("groups", groups, 1, 1)
+    if weight.shape[0] % groups != 0 or weight.shape[1] * groups != x.shape[1]:
+        raise ValueError(
+            f"argument `weight`: its shape is {list(weight.shape)}, but {groups} group(s) must share its filters"
+            f" evenly, and the {x.shape[1]} channels of `input`"
+        )
+    strides, dilations = for_each_axis("stride", stride, rank, 1), for_each_axis("dilation", dilation, rank, 1)
+    spans = [(weight.shape[2 + axis] - 1) * dilations[axis] + 1 for axis in range(rank)]
+    near, far = paddings(padding, spans, strides)
+    padded = [x.shape[2 + axis] + near[axis] + far[axis] for axis in range(rank)]
+    if not all(0 < spans[axis] <= padded[axis] for axis in range(rank)):
+        raise ValueError(f"argument `weight`: its filters span {spans}, which must fit the padded input's {padded}")
+    size = tuple((padded[axis] - spans[axis]) // strides[axis] + 1 for axis in range(rank))
+    return groups, size, strides, near, far, dilations
+
+
 def convolve(
     rank: int,
     x: Tensor,
@@ -110,19 +131,7 @@ def convolve(
         return convolve(rank, x.unsqueeze(0), weight, bias, stride, padding, dilation, groups).squeeze(0)
     if _gpu.is_autocasting():
         x, weight, bias = _gpu.autocast(x), _gpu.autocast(weight), _gpu.autocast(bias)
-    (groups,) = for_each_axis("groups", groups, 1, 1)
-    if weight.shape[0] % groups != 0 or weight.shape[1] * groups != x.shape[1]:
-        raise ValueError(
-            f"argument `weight`: its shape is {list(weight.shape)}, but {groups} group(s) must share its filters"
-            f" evenly, and the {x.shape[1]} channels of `input`"
-        )
-    strides, dilations = for_each_axis("stride", stride, rank, 1), for_each_axis("dilation", dilation, rank, 1)
-    spans = [(weight.shape[2 + axis] - 1) * dilations[axis] + 1 for axis in range(rank)]
-    near, far = paddings(padding, spans, strides)
-    padded = [x.shape[2 + axis] + near[axis] + far[axis] for axis in range(rank)]
-    if not all(0 < spans[axis] <= padded[axis] for axis in range(rank)):
-        raise ValueError(f"argument `weight`: its filters span {spans}, which must fit the padded input's {padded}")
-    size = tuple((padded[axis] - spans[axis]) // strides[axis] + 1 for axis in range(rank))
+    groups, size, strides, near, far, dilations = walk(rank, x, weight, stride, padding, dilation, groups)
     if rank == 1:
         steps = (1, *strides), (0, *near), (0, *far), (1, *dilations)
         return CONV(x.unsqueeze(2), weight.unsqueeze(2), groups, bias, "fprop", (1, *size), False, *steps).squeeze(2)

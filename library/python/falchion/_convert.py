@@ -11,6 +11,7 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 
 from falchion._checks import FLOATS
+from falchion._gated_blocks import fuse_blocks
 from falchion._packed import quantize
 from falchion._packing_layers import pack_model
 from falchion.nn import Linear
@@ -39,6 +40,7 @@ def convert(
     A layer stays the same object, with the same parameters and hooks. A warning lists any that are left alone. With
     `weights`, each becomes a `PackedLinear` instead, whose weight is what `falchion.quantize` makes of these arguments.
     Those whose names match a pattern in `skip`, such as `"lm_head"` or `"*.gate"`, stay dense.
+    A block that computes what a `falchion.nn.GatedMLP` does becomes one.
     """
     check_model(model)
     layers = {
@@ -55,6 +57,7 @@ def convert(
     for layer in layers.values():
         if type(layer) is torch.nn.Linear:
             layer.__class__ = Linear
+    fuse_blocks(model)
     others = unconverted(model)
     warn_of("stay on PyTorch, and falchion.unconverted lists them all", others)
     warn_of("keep dense weights", {name: reason for name, reason in dense.items() if name not in others})

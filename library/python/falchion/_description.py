@@ -83,6 +83,8 @@ class Options(NamedTuple):
     beta: float = 1.0
     is_residual: bool = False
     activation: str | None = None
+    # The pairs, if the activation is a gate.
+    gate: str | None = None
     custom: str | None = None
     scalars: Sequence[tuple[str, float]] = ()
 

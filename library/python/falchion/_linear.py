@@ -35,8 +35,8 @@ def linear(
 ) -> Tensor:
     """`activation(x @ weight.T + bias) + residual`, in float16, bfloat16, float32 or float64.
 
-    It is one kernel, unless a gradient needs the activation's argument, or the activation is the exact `"gelu"`.
-    `out` may be `residual` itself. A `PackedWeight` takes float16 or bfloat16, and gets no gradient.
+    It is one kernel, unless a gradient needs the activation's argument. `out` may be `residual` itself.
+    A `PackedWeight` takes float16 or bfloat16, and gets no gradient.
     """
     check_tensor("x", x)
     if isinstance(weight, PackedWeight):
@@ -59,9 +59,8 @@ def linear(
 
     code, is_fused = 0, weight.dim() == 2 and (bias is None or bias.dim() <= 1)
     if activation is not None:
-        function = _activation.named(activation)
-        code = function.code
-        is_fused = is_fused and function.fused is not None and not needs_gradient(x, tensor_in(weight), bias)
+        code = _activation.named(activation).code
+        is_fused = is_fused and not needs_gradient(x, tensor_in(weight), bias)
     if not is_fused:
         check_optional("out", out)
         result = in_steps(x, weight, bias, activation, residual)

@@ -27,6 +27,9 @@ class Epilogue(TypedDict):
     per_row: list[str]
     per_column: list[str]
     scalars: list[str]
+    matrices: list[tuple[str, str | None, bool, str | None]]
+    outputs: list[tuple[str, str | None, bool, str | None]]
+    stores: str
     types: tuple[str, str, str]
     precision: str
 

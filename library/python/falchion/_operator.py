@@ -72,7 +72,7 @@ class Operator:
     def __init__(
         self,
         schema: str,
-        allocate: Callable[..., Tensor],
+        allocate: Callable[..., Tensor | list[Tensor]],
         lower: Callable[..., Call],
         *,
         gradient: Gradient | None = None,

@@ -71,13 +71,13 @@ class Runner:
     """`allocate(*args)` checks the arguments and makes the result, and `lower(result, *args)` describes the work.
 
     If the operator `is_repeatable`, both depend only on the tensors' sizes, strides and types and on the other
-    arguments' values, and neither writes the result.
+    arguments' values, and neither writes the result. Otherwise the result may be a list of tensors.
     """
 
     def __init__(
         self,
         names: Sequence[str],
-        allocate: Callable[..., Tensor],
+        allocate: Callable[..., Any],
         lower: Callable[..., Call],
         allows_tf32: Callable[[], bool],
         is_repeatable: bool,
@@ -113,17 +113,17 @@ class Runner:
             check_strided(name, tensor)
             if not is_meta:
                 check_on_gpu(name, tensor, *tensors[0])
-        result = self.allocate(*args)
+        result: Tensor = self.allocate(*args)
         if out is not None:
             check_out(out, result)
             result = out
-        if is_meta or result.numel() == 0:
+        if is_meta or not any(it.numel() for it in ([result] if isinstance(result, Tensor) else result)):
             return result
 
         call = self.lower(result, *args)
         operands = {role: operand for role, operand in call.operands.items() if operand is not None}
         options = call.options._replace(precision="tf32") if is_tf32 else call.options
-        matrices, device = {role: operand.matrix for role, operand in operands.items()}, result.get_device()
+        matrices, device = {role: operand.matrix for role, operand in operands.items()}, args[0].get_device()
         for calls in list(RECORDINGS.values()):
             calls.append(Described(device, call.form, matrices, options))
         operation = _native.Operation(call.form, list(matrices.items()), options)

@@ -11,7 +11,7 @@ import torch
 from falchion import _gpu, _native, _runner
 from falchion._checks import FLOATS, HALVES, check_dtype, check_number, check_on_gpu
 from falchion._description import TYPE_NAMES, Matrix, Packing
-from falchion.nn import Linear, PackedLinear
+from falchion.nn import GatedMLP, Linear, PackedLinear
 
 Rows = int | range | Iterable[int | range]
 
@@ -24,6 +24,8 @@ class Product(NamedTuple):
     # The first and the last m, in place of its own.
     rows: tuple[int, int] | None = None
     weights: str | None = None
+    # Its words, as the profiler has them.
+    gate: str | None = None
 
 
 def tune(
@@ -84,8 +86,13 @@ def of_function(work: Callable[[], object]) -> list[Product]:
             weights = None
             if isinstance(packing, Packing):
                 b, weights = Matrix(a.dtype, a.columns, d.columns, "column", a.columns), packing.weights
-            products.append(Product(a, b, d, options.precision, weights=weights))
+            gate = options.gate and gate_words("up" in matrices, options.gate == "adjacent")
+            products.append(Product(a, b, d, options.precision, None, weights, gate))
     return list(dict.fromkeys(products))
+
+
+def gate_words(is_apart: bool, is_interleaved: bool) -> str:
+    return "swiglu" + "_apart" * is_apart + "_interleaved" * is_interleaved
 
 
 def of_layers(model: torch.nn.Module, rows: Rows | None) -> list[Product]:
@@ -96,7 +103,11 @@ def of_layers(model: torch.nn.Module, rows: Rows | None) -> list[Product]:
             raise ValueError(f"argument `rows`: it is {rows!r}, but a model needs counts, or ranges like range(1, 257)")
         spans.append((span[0], span[-1]))
     products, activations = [], activations_of(model)
-    for layer in (layer for layer in model.modules() if isinstance(layer, Linear)):
+    layers: list[tuple[Linear, str | None]] = [(it, None) for it in model.modules() if isinstance(it, Linear)]
+    for block in (it for it in model.modules() if isinstance(it, GatedMLP) and it._can_fuse()):
+        roles = block._roles
+        layers.append((getattr(block, roles.gate), gate_words(roles.up is not None, roles.interleaved)))
+    for layer, gate in layers:
         weight, packing = layer.weight, layer.packing if isinstance(layer, PackedLinear) else None
         check_on_gpu("work", weight, "work", weight)
         dtype = weight.dtype if packing is None else activations
@@ -104,9 +115,10 @@ def of_layers(model: torch.nn.Module, rows: Rows | None) -> list[Product]:
         check_dtype("work", dtype, FLOATS)
         if weight.get_device() == _gpu.current_device() and weight.numel():
             name, n, k = TYPE_NAMES[dtype], layer.out_features, layer.in_features
+            n //= 2 if gate and "apart" not in gate else 1
             matrices = Matrix(name, 1, k, "row", k), Matrix(name, k, n, "column", k), Matrix(name, 1, n, "row", n)
             precision = "tf32" if dtype == torch.float32 and _gpu.matmul_allows_tf32() else "full"
-            products += [Product(*matrices, precision, span, packing) for span in spans]
+            products += [Product(*matrices, precision, span, packing, gate) for span in spans]
     return list(dict.fromkeys(products))
 
 

@@ -4,8 +4,8 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 use falchion::{
-    Activation, ConvKind, ConvShape, DataType, Diagonal, Fill, Kind, Layout, PackedShape, Precision, Shape, Side,
-    Weights,
+    Activation, ConvKind, ConvShape, DataType, Diagonal, Fill, Kind, Layout, PackedShape, Pairing, Precision, Shape,
+    Side, Weights,
 };
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -27,16 +27,22 @@ impl<T: FromStr<Err: Display>> FromPyObject<'_, '_> for Word<T> {
 pub enum Role {
     A,
     B,
+    /// The second half of B.
+    Up,
     C,
     D,
+    /// In place of a D that is not stored. It has no address.
+    Unstored,
     Bias,
     ScaleA,
     ScaleB,
     ScaleD,
     /// The row after each group's last.
     Ends,
-    /// An input of a spec's own epilogue.
+    /// These three are a spec's own epilogue's.
     Vector(String),
+    Matrix(String),
+    Output(String),
 }
 
 impl FromStr for Role {
@@ -46,6 +52,8 @@ impl FromStr for Role {
         Ok(match word {
             "a" => Self::A,
             "b" => Self::B,
+            "up" => Self::Up,
+            "unstored" => Self::Unstored,
             "c" => Self::C,
             "d" => Self::D,
             "bias" => Self::Bias,
@@ -53,7 +61,12 @@ impl FromStr for Role {
             "scale_b" => Self::ScaleB,
             "scale_d" => Self::ScaleD,
             "ends" => Self::Ends,
-            _ => Self::Vector(word.strip_prefix("vector:").ok_or_else(|| format!("unknown role `{word}`"))?.into()),
+            _ => match word.split_once(':') {
+                Some(("vector", name)) => Self::Vector(name.into()),
+                Some(("matrix", name)) => Self::Matrix(name.into()),
+                Some(("output", name)) => Self::Output(name.into()),
+                _ => return Err(format!("unknown role `{word}`")),
+            },
         })
     }
 }
@@ -172,6 +185,7 @@ pub struct Options {
     pub beta: f64,
     pub is_residual: bool,
     pub activation: Option<Word<Activation>>,
+    pub gate: Option<Word<Pairing>>,
     pub custom: Option<String>,
     pub scalars: Vec<(String, f64)>,
 }

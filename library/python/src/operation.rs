@@ -41,7 +41,8 @@ impl Operation {
         let ends = matches!(operation.form, Form::Grouped(_)).then_some(Role::Ends);
         let a = (!matches!(operation.form, Form::Dequantise(_))).then_some(Role::A);
         let b = (!matches!(operation.form, Form::RankK(_))).then_some(Role::B);
-        match [a, b, ends, Some(Role::D)].iter().flatten().all(|role| operation.position(role).is_some()) {
+        let d = operation.position(&Role::Unstored).is_none().then_some(Role::D);
+        match [a, b, ends, d].iter().flatten().all(|role| operation.position(role).is_some()) {
             true => Ok(operation),
             false => Err(PyValueError::new_err("the operation lacks one of its operands")),
         }
@@ -84,7 +85,8 @@ impl Operation {
         if addresses.len() != self.operands.len() {
             return Err(PyValueError::new_err("the operation needs one address for each operand"));
         }
-        match self.operands.iter().zip(addresses).any(|(operand, &at)| at == 0 && !operand.1.shape().is_empty()) {
+        let mut stored = self.operands.iter().zip(addresses).filter(|(operand, _)| operand.0.0 != Role::Unstored);
+        match stored.any(|(operand, &at)| at == 0 && !operand.1.shape().is_empty()) {
             true => Err(PyValueError::new_err("a tensor has elements but no memory; its storage was freed")),
             false => Ok(()),
         }
@@ -104,10 +106,10 @@ struct Call<'a> {
 
 impl<'a> Call<'a> {
     fn run(&self) -> Result<usize> {
-        let (a, b, d) = (|| self.input(&Role::A), || self.input(&Role::B), || self.output());
+        let (a, b, d) = (|| self.input(&Role::A), || self.input(&Role::B), || self.result());
         match &self.operation.form {
             &Form::Dense(packing) => self.enqueue(&self.product(packing).choice(self.choice)),
-            &Form::Dequantise(packing) => self.stream.dequantise(&self.packed(packing), d()).map(|()| 0),
+            &Form::Dequantise(packing) => self.stream.dequantise(&self.packed(&Role::B, packing), d()).map(|()| 0),
             Form::Sparse => self.enqueue(&self.gemm(Gemm::sparse(self.sparse(), b(), d())).choice(self.choice)),
             &Form::Grouped(packing) => {
                 let rows = GroupRows::DeviceEnds(self.input(&Role::Ends));
@@ -157,47 +159,57 @@ impl<'a> Call<'a> {
         unsafe { SparseMatrix::from_raw(address, matrix.dtype.0, matrix.shape().rows(), matrix.shape().columns()) }
     }
 
-    fn packed(&self, packing: Packing) -> PackedMatrix<'a> {
+    fn packed(&self, role: &Role, packing: Packing) -> PackedMatrix<'a> {
         // SAFETY: see the type.
-        unsafe { PackedMatrix::from_raw(self.operand(&Role::B).0, packing.shape()) }
+        unsafe { PackedMatrix::from_raw(self.operand(role).0, packing.shape()) }
     }
 
     fn product(&self, packing: Option<Packing>) -> Gemm<'a> {
-        let (a, d) = (self.input(&Role::A), self.output());
+        let (a, d, up) = (self.input(&Role::A), self.result(), self.optional(&Role::Up).into_iter());
         self.gemm(match packing {
-            Some(packing) => Gemm::packed(a, self.packed(packing), d),
-            None => Gemm::new(a, self.input(&Role::B), d),
+            Some(packing) => {
+                let up = up.map(|_| self.packed(&Role::Up, packing));
+                up.fold(Gemm::packed(a, self.packed(&Role::B, packing), d), Gemm::packed_up)
+            }
+            None => up.fold(Gemm::new(a, self.input(&Role::B), d), Gemm::up),
         })
     }
 
-    fn output(&self) -> MatrixMut<'a> {
-        let (address, matrix) = self.operand(&Role::D);
+    fn output(&self, role: &Role) -> MatrixMut<'a> {
+        let (address, matrix) = self.operand(role);
         // SAFETY: see the type.
         unsafe { MatrixMut::from_raw(address, matrix.dtype.0, matrix.shape()) }
+    }
+
+    fn result(&self) -> MatrixMut<'a> {
+        match self.operation.position(&Role::Unstored).map(|position| self.operation.operands[position].1) {
+            Some(matrix) => MatrixMut::placeholder(matrix.dtype.0, matrix.shape()),
+            None => self.output(&Role::D),
+        }
     }
 
     fn gemm(&self, mut gemm: Gemm<'a>) -> Gemm<'a> {
         let Operation { operands, options, .. } = self.operation;
         for (Word(role), _) in operands {
             gemm = match role {
-                Role::A | Role::B | Role::D | Role::Ends => continue,
+                Role::A | Role::B | Role::Up | Role::D | Role::Unstored | Role::Ends => continue,
                 Role::C => gemm.add(options.beta, self.input(role)),
                 Role::Bias => gemm.bias(self.input(role)),
                 Role::ScaleA => gemm.scale_a(self.input(role)),
                 Role::ScaleB => gemm.scale_b(self.input(role)),
                 Role::ScaleD => gemm.scale_d(self.input(role)),
                 Role::Vector(name) => gemm.vector(name, self.input(role)),
+                Role::Matrix(name) => gemm.matrix(name, self.input(role)),
+                Role::Output(name) => gemm.output(name, self.output(role)),
             };
         }
-        for (name, value) in &options.scalars {
-            gemm = gemm.scalar(name, *value);
-        }
-        if let Some(Word(activation)) = options.activation {
-            gemm = gemm.activation(activation);
-        }
-        if let Some(name) = &options.custom {
-            gemm = gemm.custom(name);
-        }
+        gemm = options.scalars.iter().fold(gemm, |gemm, (name, value)| gemm.scalar(name, *value));
+        gemm = options.custom.as_deref().into_iter().fold(gemm, Gemm::custom);
+        gemm = match (options.activation, options.gate) {
+            (Some(Word(activation)), Some(Word(pairing))) => gemm.gated(activation, pairing),
+            (Some(Word(activation)), None) => gemm.activation(activation),
+            (None, _) => gemm,
+        };
         if options.is_residual {
             gemm = gemm.residual();
         }
@@ -205,14 +217,26 @@ impl<'a> Call<'a> {
     }
 
     fn conv<const RANK: usize>(&self, geometry: &Geometry<RANK>) -> Conv<'a> {
+        let Operation { operands, options, .. } = self.operation;
         let pass = match geometry.conv_kind.0 {
             ConvKind::Fprop => Conv::fprop,
             ConvKind::Dgrad => Conv::dgrad,
             ConvKind::Wgrad => Conv::wgrad,
         };
-        let conv = pass(geometry.shape(), self.input(&Role::A), self.input(&Role::B), self.output());
-        let conv = conv.precision(self.operation.options.precision.0).choice(self.choice);
-        self.optional(&Role::Bias).into_iter().fold(conv, Conv::bias)
+        let mut conv = pass(geometry.shape(), self.input(&Role::A), self.input(&Role::B), self.result());
+        for (Word(role), _) in operands {
+            conv = match role {
+                Role::C => conv.add(options.beta, self.input(role)),
+                Role::Bias => conv.bias(self.input(role)),
+                Role::Vector(name) => conv.vector(name, self.input(role)),
+                Role::Matrix(name) => conv.matrix(name, self.input(role)),
+                Role::Output(name) => conv.output(name, self.output(role)),
+                _ => continue,
+            };
+        }
+        conv = options.scalars.iter().fold(conv, |conv, (name, value)| conv.scalar(name, *value));
+        conv = options.custom.as_deref().into_iter().fold(conv, Conv::custom);
+        conv.alpha(options.alpha).precision(options.precision.0).choice(self.choice)
     }
 
     fn blas3(&self, product: Blas3<'a>) -> Blas3<'a> {

@@ -1,12 +1,20 @@
 //! Specs that are compiled while Python runs.
 
-use falchion::{Axis, Kernel, Kind, jit};
+use falchion::{Axis, EpilogueMatrix, Kernel, jit};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
 use crate::handles;
 
-/// One GEMM kernel's own epilogue, and the types that it serves.
+/// A matrix's name, its type unless that is D's, whether it is halved, and what a reduction has a value for.
+type Declared = (String, Option<&'static str>, bool, Option<&'static str>);
+
+fn declared(matrix: &EpilogueMatrix) -> Declared {
+    let reduced = matrix.reduction.map(|(_, axis)| axis.map_or("of_all", Axis::name));
+    (matrix.name.to_string(), matrix.dtype.map(|dtype| dtype.name()), matrix.is_halved, reduced)
+}
+
+/// One kernel's own epilogue, and the types that it serves.
 #[derive(IntoPyObject)]
 pub struct Epilogue {
     name: String,
@@ -15,6 +23,10 @@ pub struct Epilogue {
     per_row: Vec<String>,
     per_column: Vec<String>,
     scalars: Vec<String>,
+    matrices: Vec<Declared>,
+    outputs: Vec<Declared>,
+    /// `all`, `half` or `nothing`.
+    stores: &'static str,
     /// Of A, B and D, as they are stored.
     types: (&'static str, &'static str, &'static str),
     precision: &'static str,
@@ -23,8 +35,7 @@ pub struct Epilogue {
 impl Epilogue {
     fn of(kernel: &Kernel) -> Option<Self> {
         let instance = kernel.instance();
-        let is_dense_gemm = instance.kind == Kind::Gemm && instance.weights.is_none();
-        let (custom, types) = (instance.epilogue.as_ref().filter(|_| is_dense_gemm)?, instance.types);
+        let (custom, types) = (instance.epilogue.as_ref()?, instance.types);
         let along = |axis| custom.vectors.iter().filter(|it| it.axis == axis).map(|it| it.name.to_string()).collect();
         Some(Self {
             name: custom.name.to_string(),
@@ -32,6 +43,9 @@ impl Epilogue {
             per_row: along(Axis::PerRow),
             per_column: along(Axis::PerColumn),
             scalars: custom.scalars.iter().map(ToString::to_string).collect(),
+            matrices: custom.matrices.iter().map(declared).collect(),
+            outputs: custom.outputs.iter().map(declared).collect(),
+            stores: custom.stores.name(),
             types: [types.a, types.b, types.d].map(|dtype| dtype.storage().name()).into(),
             precision: kernel.precision().name(),
         })

@@ -23,14 +23,17 @@ pub struct Product {
     /// The first and the last m, in place of its own.
     rows: Option<(usize, usize)>,
     weights: Option<Word<Weights>>,
+    /// Its words if it is a gate, whose D has half the columns.
+    gate: Option<String>,
 }
 
 impl Product {
     fn problem(&self) -> Problem {
-        let sizes = [self.d.rows, self.d.columns, self.a.columns];
+        let sizes = [self.d.rows, self.d.columns * (1 + usize::from(self.gate.is_some())), self.a.columns];
         let [a, b, d] = [self.a, self.b, self.d].map(|matrix| (matrix.dtype.0, matrix.layout.0));
         let problem = Problem::gemm(sizes, a, b, d).batch_count(self.d.batch_count).precision(self.precision.0);
         let problem = self.weights.into_iter().fold(problem, |problem, Word(weights)| problem.weights(weights));
+        let problem = self.gate.as_deref().into_iter().fold(problem, Problem::epilogue);
         self.rows.into_iter().fold(problem, |problem, (first, last)| problem.m_range(first..=last))
     }
 }

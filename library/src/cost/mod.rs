@@ -251,12 +251,15 @@ impl<'a> Model<'a> {
             (self.plan.fit.problem.effort, self.plan.fit.problem.types, self.plan.fit.problem.c.is_some());
         let converts = effort != Effort::Plain && types.accum != types.epilogue_type();
         let effort = match effort {
+            // Only half of its sums are activated.
+            Effort::Heavy if self.plan.fit.problem.gate.is_some() => c.heavy_epilogue / 2.0,
             Effort::Heavy => c.heavy_epilogue + when(reads_c, c.reading_c),
             _ if reads_c => c.reading_c,
             Effort::Light => c.light_epilogue,
             Effort::Plain => 0.0,
         };
         let sink = match self.work.sink {
+            _ if self.plan.bypasses_sink() => 0.0,
             Sink::Vector { .. } => c.vector_subtile,
             _ => when(!self.plan.stores_by_tma(), c.storing_without_tma),
         };

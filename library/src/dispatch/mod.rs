@@ -142,7 +142,7 @@ impl Dispatcher {
     /// The helper that packs an operand with this side data on this GPU, and the architecture that it is for.
     pub(crate) fn helper(&self, side_data: SideData) -> Result<(Arch, &'static Binary)> {
         let readers = self.kernels.iter().filter(|it| Format::of(it.instance())[0].side_data == Some(side_data));
-        let helpers: Vec<_> = readers.filter_map(|kernel| Some((kernel.instance().arch, kernel.helper?))).collect();
+        let helpers: Vec<_> = readers.filter_map(|kernel| Some((kernel.instance().arch, kernel.packer?))).collect();
         let present = self.device.compute_capability;
         let able = helpers.iter().copied().filter(|(arch, _)| arch.runs_on(present));
         able.max_by_key(|&(arch, _)| arch).ok_or_else(|| {

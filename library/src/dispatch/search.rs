@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use falchion_core::Family;
+use falchion_core::{Family, rules};
 
 use super::planning::Planning;
 use crate::cost::{Floor, Floors, Pace};
@@ -36,8 +36,12 @@ impl Index {
             if [Kind::Gemm, Kind::SparseGemm].contains(&instance.kind) {
                 let arithmetic =
                     (instance.kind, instance.types, instance.weights, instance.accumulation, &instance.epilogue);
-                let reads =
-                    (resources.operand_alignment_bytes, resources.k_major_only, instance.family == Family::Wgmma);
+                let reads = (
+                    resources.operand_alignment_bytes,
+                    resources.k_major_only,
+                    instance.family == Family::Wgmma,
+                    rules::interleaved_side(instance),
+                );
                 let alike = classes.entry(arithmetic).or_default();
                 alike.entry((instance.arch, instance.layouts, reads)).or_default().push((place, Pace::of(kernel)));
             }
@@ -58,7 +62,7 @@ impl Index {
 
         let (mut drafts, mut entrants) = (Vec::with_capacity(12), Vec::with_capacity(256));
         for class in able.filter(|class| !(has_own_code && planning.is_last_resort(first(class)))) {
-            let (kernel, natural) = (first(class), problem.d.shape.layout != first(class).instance().layouts.d);
+            let (kernel, natural) = (first(class), Fit::natural_way(first(class), problem));
             for swapped in [natural, !natural].into_iter().filter(|&swapped| Fit::has_layouts(kernel, problem, swapped))
             {
                 let Ok(fit) = Fit::new(kernel, problem, swapped) else { continue };

@@ -42,7 +42,7 @@ impl Functions {
             return Ok(function);
         }
         let damaged = || Error::Unsupported(format!("{entry} has no code; it was built for documentation only"));
-        let image = || miniz_oxide::inflate::decompress_to_vec_zlib(code).map_err(|_| damaged());
+        let image = || falchion_core::decompress(code).map_err(|_| damaged());
         // SAFETY: whoever made the kernel vouched that this is NVRTC's code for `entry`.
         let function = unsafe { load(code, image, entry, launch.smem_bytes) }?;
         self.loaded.insert(code.as_ptr().addr(), function);

@@ -61,17 +61,23 @@ pub trait Planner {
 
     /// Its workspace, from an aligned address, and its counters.
     fn needs(&self, plan: &Plan) -> Needs {
-        let workspace_bytes = (plan.repacked_bytes() + plan.partial_bytes()) as usize;
+        let workspace_bytes = (plan.repacked_bytes() + plan.partial_bytes()).saturating_add(plan.fold_bytes()) as usize;
         Needs { workspace_bytes, counter_bytes: plan.counter_bytes(), has_table: false }
     }
 
-    /// The repack, the product and the split-K reduction, as far as the plan has them.
+    /// The bindings of a call, where its fit has rearranged the result.
+    fn rebind(&self, _plan: &Plan, bindings: Bindings) -> Bindings {
+        bindings
+    }
+
+    /// The repack, the product, the split-K reduction and the folds, as far as the plan has them.
     fn launches(&self, plan: &Plan, bindings: Bindings, scratch: Scratch) -> Vec<Launch> {
         let (mut launches, mut free) = (Vec::new(), scratch.aligned_workspace());
+        let mut bindings = plan.write_repack(self.rebind(plan, bindings), &mut free, &mut launches);
+        let folds = plan.fold_launches(&mut bindings, &mut free);
         if plan.tiling.tiles == 0 {
-            return launches;
+            return folds;
         }
-        let bindings = plan.write_repack(bindings, &mut free, &mut launches);
         let slices = match plan.tiling.split {
             Split::Parallel(slices) => Some(slices),
             _ => (!plan.multiplies()).then_some(0),
@@ -81,6 +87,7 @@ pub trait Planner {
         }
         let wrap = |params| self.reduction_arguments(&bindings, params);
         launches.extend(slices.map(|slices| plan.reduction(&bindings, free, slices, wrap)));
+        launches.extend(folds);
         launches
     }
 

@@ -1,13 +1,14 @@
 //! What an operation does with its accumulators: the arguments, their checks, and their form at launch.
 
 use falchion_core::params::{self, Vector};
-use falchion_core::{Axis, CustomEpilogue, DataType, Types};
+use falchion_core::{CustomEpilogue, DataType, Pairing, Types};
 
 use super::Activation;
+use super::custom::Named;
 use crate::error::ensure;
 use crate::memory::Uses;
 use crate::problem::{Bindings, Effort};
-use crate::{Error, Matrix, Result, Shape};
+use crate::{Matrix, Result, Shape};
 
 /// The built-in epilogue's vectors, in the order of the `VECTOR_` slots.
 const VECTOR_NAMES: [&str; 4] = ["scale_a", "scale_b", "bias", "scale_d"];
@@ -19,9 +20,9 @@ pub struct Epilogue<'a> {
     pub residual: bool,
     pub activation: Option<Activation>,
     pub vectors: [Option<Matrix<'a>>; 4],
+    pub gate: Option<Pairing>,
     pub custom: Option<&'a str>,
-    pub custom_vectors: Vec<(&'a str, Matrix<'a>)>,
-    pub custom_scalars: Vec<(&'a str, f64)>,
+    pub named: Named<'a>,
 }
 
 impl Default for Epilogue<'_> {
@@ -32,9 +33,9 @@ impl Default for Epilogue<'_> {
             residual: false,
             activation: None,
             vectors: Default::default(),
+            gate: None,
             custom: None,
-            custom_vectors: Vec::new(),
-            custom_scalars: Vec::new(),
+            named: Named::default(),
         }
     }
 }
@@ -48,7 +49,7 @@ impl Epilogue<'_> {
     pub fn effort(&self) -> Effort {
         match self.activation {
             _ if self.custom.is_some() => Effort::Heavy,
-            Some(Activation::Gelu | Activation::Silu) => Effort::Heavy,
+            Some(Activation::Gelu | Activation::Silu | Activation::GeluErf) => Effort::Heavy,
             None if self.alpha == 1.0 && self.beta == 0.0 && self.vectors.iter().all(Option::is_none) => Effort::Plain,
             _ => Effort::Light,
         }
@@ -59,6 +60,7 @@ impl Epilogue<'_> {
         named.filter_map(|(slot, (name, vector))| Some((slot, name, vector.as_ref()?)))
     }
 
+    /// `d` has all the product's columns.
     pub fn check(&self, d: &Matrix<'_>) -> Result<()> {
         let exact = d.dtype == DataType::S32;
         for (slot, name, vector) in self.built_in_vectors() {
@@ -88,15 +90,33 @@ impl Epilogue<'_> {
             );
         } else {
             ensure!(
-                self.custom_vectors.is_empty() && self.custom_scalars.is_empty(),
+                self.named.is_empty(),
                 "custom",
-                "named vectors and scalars are the inputs of a spec's own epilogue; select it with `custom`"
+                "named vectors, scalars, matrices and outputs belong to a spec's own epilogue; select it with `custom`"
             );
         }
-        self.custom_vectors.iter().try_for_each(|(_, vector)| check_vector(vector, "vector", d))
+        self.gate.map_or(Ok(()), |pairing| self.check_gate(pairing, exact))?;
+        self.named.vectors.iter().try_for_each(|(_, vector)| check_vector(vector, "vector", d))
     }
 
-    /// The epilogue's part of a call's bindings. `k` is the problem's.
+    fn check_gate(&self, pairing: Pairing, exact: bool) -> Result<()> {
+        ensure!(!exact, "gated", "a gate is computed in floating point; use a float type for d");
+        ensure!(
+            matches!(pairing, Pairing::Adjacent | Pairing::Halves),
+            "gated",
+            "the built-in gate pairs adjacent columns or the halves; write others as a spec's epilogue"
+        );
+        ensure!(self.beta == 0.0, "c", "the built-in gate adds no C; write it as a spec's epilogue, with `pairs`");
+        let scale = self.vectors[params::VECTOR_SCALE_D as usize].as_ref();
+        ensure!(
+            scale.is_none_or(|scale| scale.shape.columns == 1),
+            "scale_d",
+            "a gate's result has one scale, or one for each row; put those of its columns in scale_b"
+        );
+        Ok(())
+    }
+
+    /// The scalars and the built-in vectors of a call's bindings. `k` is the problem's.
     pub fn bind<'s>(
         &'s self,
         types: Types,
@@ -119,6 +139,7 @@ impl Epilogue<'_> {
                 Some(Activation::Relu) => params::ACTIVATION_RELU,
                 Some(Activation::Gelu) => params::ACTIVATION_GELU,
                 Some(Activation::Silu) => params::ACTIVATION_SILU,
+                Some(Activation::GeluErf) => params::ACTIVATION_GELU_ERF,
             },
             ..Bindings::default()
         };
@@ -127,46 +148,11 @@ impl Epilogue<'_> {
                 bindings.vectors[slot] = bind_vector(vector, name, uses)?;
             }
         }
-        let Some(custom) = custom else { return Ok(bindings) };
-
-        let vector_names = custom.vectors.iter().map(|input| &*input.name);
-        for (slot, vector) in in_order(&self.custom_vectors, vector_names, "vector", custom)?.into_iter().enumerate() {
-            let (input, bound) = (&custom.vectors[slot], bind_vector(vector, "vector", uses)?);
-            let crosswise = if input.axis == Axis::PerRow { params::ALONG_COLUMNS } else { params::ALONG_ROWS };
-            ensure!(bound.along != crosswise, "vector", "`{}` is {} in its spec; transpose it", input.name, input.axis);
-            bindings.vectors[slot] = bound;
-        }
-        let scalar_names = custom.scalars.iter().map(|name| &**name);
-        for (slot, &value) in in_order(&self.custom_scalars, scalar_names, "scalar", custom)?.into_iter().enumerate() {
-            bindings.scalars[slot] = bits(value);
+        if let Some(custom) = custom {
+            bindings.scalars = self.named.scalars(custom)?.map(bits);
         }
         Ok(bindings)
     }
-}
-
-/// The values for `names`, of which the last given counts.
-fn in_order<'v, 'n, T>(
-    given: &'v [(&str, T)],
-    names: impl Iterator<Item = &'n str> + Clone,
-    argument: &'static str,
-    custom: &CustomEpilogue,
-) -> Result<Vec<&'v T>> {
-    for (name, _) in given {
-        ensure!(
-            names.clone().any(|known| known == *name),
-            argument,
-            "the epilogue `{}` has no {argument} `{name}`; it has [{}]",
-            custom.name,
-            names.collect::<Vec<_>>().join(", ")
-        );
-    }
-    let find = |name| match given.iter().rfind(|(candidate, _)| *candidate == name) {
-        Some((_, value)) => Ok(value),
-        None => {
-            Err(Error::InvalidArgument { argument, reason: format!("the epilogue `{}` needs `{name}`", custom.name) })
-        }
-    };
-    names.map(find).collect()
 }
 
 fn check_vector(vector: &Matrix<'_>, argument: &'static str, d: &Matrix<'_>) -> Result<()> {
@@ -198,7 +184,7 @@ fn step(vector: Shape) -> usize {
     }
 }
 
-fn bind_vector<'s>(vector: &'s Matrix<'_>, argument: &'static str, uses: &mut Uses<'s>) -> Result<Vector> {
+pub fn bind_vector<'s>(vector: &'s Matrix<'_>, argument: &'static str, uses: &mut Uses<'s>) -> Result<Vector> {
     let Shape { rows, batch_count, batch_stride, .. } = vector.shape;
     Ok(Vector {
         address: uses.admit(&vector.memory, argument)?,

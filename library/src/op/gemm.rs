@@ -1,14 +1,16 @@
 //! The general matrix product.
 
-use falchion_core::params;
+use falchion_core::{DataType, Pairing, Stores, params};
 
+use super::custom::{self, Product};
 use super::epilogue::Epilogue;
 use super::input::Input;
 use super::{Activation, Operation, PackedMatrix, SparseMatrix, sealed};
 use crate::error::ensure;
 use crate::memory::Uses;
 use crate::problem::Form;
-use crate::problem::{Bindings, Problem, extent, pieces};
+use crate::problem::{Bindings, Operand, Problem, Up, extent, pieces};
+use crate::view::MAX_SPAN_BYTES;
 use crate::{Choice, Kernel, Matrix, MatrixMut, Precision, Result, Shape};
 
 #[derive(Debug)]
@@ -41,6 +43,7 @@ pub(super) enum Source<'a> {
 pub struct Gemm<'a> {
     pub(super) a: Input<'a>,
     pub(super) b: Input<'a>,
+    up: Option<Input<'a>>,
     pub(super) c: Source<'a>,
     pub(super) d: MatrixMut<'a>,
     pub(super) epilogue: Epilogue<'a>,
@@ -56,7 +59,7 @@ impl<'a> Gemm<'a> {
 
     fn of(a: Input<'a>, b: Input<'a>, d: MatrixMut<'a>) -> Self {
         let (epilogue, choice) = Default::default();
-        Self { a, b, c: Source::Nothing, d, epilogue, precision: Precision::Full, choice }
+        Self { a, b, up: None, c: Source::Nothing, d, epilogue, precision: Precision::Full, choice }
     }
 
     /// D = A·B on the sparse tensor cores. A serves the whole batch.
@@ -76,7 +79,7 @@ impl<'a> Gemm<'a> {
         self
     }
 
-    /// Adds beta · C. C has D's type, and any layout.
+    /// Adds beta · C. C has any layout, and D's type unless a spec's epilogue gives it another.
     pub fn add(mut self, beta: f64, c: Matrix<'a>) -> Self {
         (self.epilogue.beta, self.c) = (beta, Source::Separate(c));
         self
@@ -98,6 +101,34 @@ impl<'a> Gemm<'a> {
     pub fn activation(mut self, activation: Activation) -> Self {
         self.epilogue.activation = Some(activation);
         self
+    }
+
+    /// Makes D, which is m x n/2, the activation of each pair's first column times its second: SwiGLU with
+    /// [`Activation::Silu`], and GeGLU with a GELU. Alpha, the scales of A and B and the bias come first, in B's order.
+    ///
+    /// ```
+    /// use falchion::{Activation, Gemm, Handle, Matrix, MatrixMut, Pairing, Result};
+    ///
+    /// /// y = silu(x · gateᵀ) ⊙ (x · upᵀ)
+    /// fn swiglu(handle: &Handle, [x, gate, up]: [Matrix; 3], y: MatrixMut) -> Result<()> {
+    ///     let product = Gemm::new(x, gate.transposed(), y).up(up.transposed());
+    ///     handle.run(&product.gated(Activation::Silu, Pairing::Halves))
+    /// }
+    /// ```
+    #[doc(alias("swiglu", "geglu", "glu"))]
+    pub fn gated(mut self, activation: Activation, pairing: Pairing) -> Self {
+        self.epilogue.gate = Some(pairing);
+        self.activation(activation)
+    }
+
+    /// Gives the second of B's [halves](Pairing::Halves) as a matrix of its own. B is then the first.
+    pub fn up(self, up: Matrix<'a>) -> Self {
+        Self { up: Some(up.into()), ..self }
+    }
+
+    /// The same for [packed](Self::packed) weights. Neither may have act-order.
+    pub fn packed_up(self, up: PackedMatrix<'a>) -> Self {
+        Self { up: Some(up.transposed_as(self.a.format.multiplied)), ..self }
     }
 
     fn slot(mut self, slot: u32, vector: Matrix<'a>) -> Self {
@@ -133,13 +164,26 @@ impl<'a> Gemm<'a> {
 
     /// Gives a [`custom`](Self::custom) epilogue one of its vectors, of D's type or of f32.
     pub fn vector(mut self, name: &'a str, vector: Matrix<'a>) -> Self {
-        self.epilogue.custom_vectors.push((name, vector));
+        self.epilogue.named.vectors.push((name, vector));
         self
     }
 
     /// Gives a [`custom`](Self::custom) epilogue one of its scalars.
     pub fn scalar(mut self, name: &'a str, value: f64) -> Self {
-        self.epilogue.custom_scalars.push((name, value));
+        self.epilogue.named.scalars.push((name, value));
+        self
+    }
+
+    /// Gives a [`custom`](Self::custom) epilogue one of its matrices, in any layout.
+    pub fn matrix(mut self, name: &'a str, matrix: Matrix<'a>) -> Self {
+        self.epilogue.named.matrices.push((name, matrix));
+        self
+    }
+
+    /// Gives a [`custom`](Self::custom) epilogue room for one of its outputs. A reduction's is m x 1, 1 x n or 1 x 1.
+    /// If the epilogue stores nothing else, D may be a [placeholder](MatrixMut::placeholder) of m x n.
+    pub fn output(mut self, name: &'a str, output: MatrixMut<'a>) -> Self {
+        self.epilogue.named.outputs.push((name, output));
         self
     }
 
@@ -153,21 +197,58 @@ impl<'a> Gemm<'a> {
         Self { choice, ..self }
     }
 
+    /// The product's columns: D's, or twice those. Whether a spec's epilogue halves them shows once it has a kernel.
+    fn columns(&self) -> usize {
+        let (own, of_b) =
+            (self.d.0.shape.columns, self.b.shape.columns.saturating_mul(1 + usize::from(self.up.is_some())));
+        let is_halved =
+            self.epilogue.gate.is_some() || self.epilogue.custom.is_some() && own == of_b / 2 && of_b % 2 == 0;
+        own.saturating_mul(1 + usize::from(is_halved))
+    }
+
+    /// B with all the product's columns, and its second half if that is a matrix of its own.
+    fn weights(&self, (k, n): (usize, usize), d: Shape) -> Result<(Operand, Option<Up>)> {
+        let b = self.b.operand("b")?;
+        let Some(up) = &self.up else { return check_size(self.b.shape, "b", (k, n), d).map(|()| (b, None)) };
+        let has_halves = self.epilogue.gate == Some(Pairing::Halves) || self.epilogue.custom.is_some() && n % 2 == 0;
+        ensure!(has_halves, "up", "it is the second of two halves; pair those, with `gated` and `Pairing::Halves`");
+        let operand = up.operand("up")?;
+        check_size(self.b.shape, "b", (k, n / 2), d)?;
+        check_size(up.shape, "up", (k, n / 2), d)?;
+        ensure!(
+            (operand.format, operand.shape.batch_count) == (b.format, b.shape.batch_count),
+            "up",
+            "it differs from b in its type, its packing or its batch; make them alike"
+        );
+        ensure!(
+            !b.is_reordered && !operand.is_reordered,
+            "up",
+            "two matrices with act-order may each have their own; pack them as one matrix, or multiply them apart"
+        );
+        let is_near = u128::from(self.b.memory.address.abs_diff(up.memory.address)) < MAX_SPAN_BYTES;
+        Ok((Operand { shape: Shape { columns: n, ..b.shape }, ..b }, Some(Up { operand, is_near })))
+    }
+
     /// The problem, with inputs and vectors that serve `batch_count` products. It is not yet cut into pieces.
     pub(super) fn problem_of_batch(&self, batch_count: usize) -> Result<(Problem, Choice)> {
         let mut d = self.d.0.clone();
-        d.shape.batch_count = batch_count;
+        d.shape = Shape { batch_count, columns: self.columns(), ..d.shape };
         let (Shape { rows: m, columns: n, .. }, k) = (d.shape, self.a.shape.columns);
         let a = self.a.operand("a")?;
         check_size(self.a.shape, "a", (m, k), d.shape)?;
-        let b = self.b.operand("b")?;
-        check_size(self.b.shape, "b", (k, n), d.shape)?;
+        let (b, up) = self.weights((k, n), d.shape)?;
         self.d.check("d")?;
         if let Source::Separate(c) = &self.c {
-            check_input(c, "c", (m, n), d.shape)?;
-            ensure!(c.dtype == d.dtype, "c", "it is {}, but it must have d's type, {}", c.dtype, d.dtype);
+            check_input(c, "c", (m, self.d.0.shape.columns), d.shape)?;
+            self.epilogue.custom.map_or_else(|| check_c_type(c, d.dtype), |_| Ok(()))?;
         }
         self.epilogue.check(&d)?;
+        let gate = self.epilogue.gate;
+        ensure!(
+            gate.is_none() || a.format.is_dense(),
+            "gated",
+            "a sparse product has no built-in gate; use a dense one"
+        );
 
         let (types, accumulation) = self.precision.arithmetic(a.format.multiplied, b.format.multiplied, d.dtype);
         let problem = Problem {
@@ -180,6 +261,8 @@ impl<'a> Gemm<'a> {
             accumulation,
             a,
             b,
+            up,
+            gate,
             c: self.source(self.epilogue.custom.is_some()).map(Matrix::operand),
             is_c_optional: self.epilogue.custom.is_some() && self.epilogue.beta == 0.0,
             d: self.d.0.operand(),
@@ -199,6 +282,11 @@ impl<'a> Gemm<'a> {
         }
         .filter(|_| needs_c || self.epilogue.beta != 0.0)
     }
+}
+
+fn check_c_type(c: &Matrix<'_>, d: DataType) -> Result<()> {
+    ensure!(c.dtype == d, "c", "it is {}, but it must have d's type, {d}", c.dtype);
+    Ok(())
 }
 
 pub(super) fn check_input(input: &Matrix<'_>, argument: &'static str, size: (usize, usize), d: Shape) -> Result<()> {
@@ -235,12 +323,25 @@ impl sealed::Lower for Gemm<'_> {
             "the epilogue `{}` reads it; give it with `add`, or with `accumulate` if it is d",
             self.epilogue.custom.unwrap_or_default()
         );
-        Ok(Bindings {
+        let MatrixMut(d) = &self.d;
+        let stores_d = custom.is_none_or(|custom| custom.stores != Stores::Nothing);
+        let mut bindings = Bindings {
             a: uses.admit(&self.a.memory, "a")?,
             b: uses.admit(&self.b.memory, "b")?,
-            d: uses.admit(&self.d.0.memory, "d")?,
+            up: self.up.as_ref().map_or(Ok(0), |up| uses.admit(&up.memory, "up"))?,
+            d: if stores_d { uses.admit(&d.memory, "d")? } else { 0 },
             c: source.map_or(Ok(0), |c| uses.admit(&c.memory, "c"))?,
             ..self.epilogue.bind(problem.types, problem.k, custom, uses)?
-        })
+        };
+        if let Some(custom) = custom {
+            let shape = Shape { columns: self.columns(), ..d.shape };
+            custom::check_sizes(custom, problem, d.shape, shape.columns, kernel.resources.reads_indices)?;
+            source.filter(|_| !custom.loads_c()).map_or(Ok(()), |c| check_c_type(c, d.dtype))?;
+            let batch_count =
+                if matches!(problem.form, Form::Grouped(_)) { problem.batch_count as usize } else { shape.batch_count };
+            let product = Product { shape, batch_count, dtype: d.dtype, c: source };
+            self.epilogue.named.bind(custom, &product, &mut bindings, uses)?;
+        }
+        Ok(bindings)
     }
 }

@@ -113,7 +113,8 @@ impl<'a> GroupedGemm<'a> {
     /// Groups that share n and k, as the experts of a layer do: each multiplies its `rows` of A by its own B.
     ///
     /// A, C and D are single matrices with the groups' rows stacked. B is a batch with a matrix for each group.
-    /// A bias or a scale is a batch like B, or one vector for all; one of m x 1 follows the stack's rows.
+    /// A bias or a scale is a batch like B, or one vector for all; one of m x 1 follows the stack's rows. So do a spec's
+    /// matrices and outputs, but a reduction over rows is a batch with a result for each group.
     #[doc(alias("moe", "grouped_mm", "m_grouped_contiguous"))]
     pub fn stacked(product: Gemm<'a>, rows: GroupRows<'a>) -> Self {
         Self { products: Products::Stacked(product, rows), choice: Choice::default() }
@@ -153,7 +154,7 @@ fn lower(product: &Gemm<'_>, groups: usize) -> Result<Problem> {
         "its batch has {count} matrices for {groups} group(s); give one for each"
     );
     let (problem, choice) = product.problem_of_batch(groups)?;
-    let sizes = [product.d.0.shape.rows, product.d.0.shape.columns, product.a.shape.columns];
+    let sizes = [product.d.0.shape.rows, problem.b.shape.columns, product.a.shape.columns];
     ensure!(
         sizes.iter().all(|&size| size <= MAX_EXTENT),
         "a",

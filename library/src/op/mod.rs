@@ -2,6 +2,7 @@
 
 mod blas3;
 mod conv;
+mod custom;
 mod epilogue;
 mod gemm;
 mod grouped;
@@ -47,5 +48,7 @@ words! {
         Gelu = "gelu",
         /// x / (1 + e⁻ˣ).
         Silu = "silu",
+        /// x · (1 + erf(x / √2)) / 2: exact GELU, which is PyTorch's default.
+        GeluErf = "gelu_erf",
     }
 }

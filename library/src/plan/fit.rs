@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use falchion_core::{Accumulation, Arch, ConvKind, Family, Instance, Kind, Layout, Layouts, Types, Weights};
+use falchion_core::{Accumulation, Arch, ConvKind, Instance, Kind, Layout, Layouts, Types, Weights, rules};
 
+use super::inputs::{adapt, pairing};
 use super::repack::Repacking;
 use crate::problem::{Operand, Problem, swapped_types};
 use crate::{Device, Kernel};
@@ -68,15 +69,6 @@ pub fn check_arithmetic(instance: &Instance, problem: &Problem) -> Result<(), Re
     Ok(())
 }
 
-/// Whether `kernel` can read `operand` where it lies. A `cp.async` that is cut short reads no further
-/// than asked, but compute-sanitizer stops the kernel if the whole would pass the buffer's end. So lines
-/// that end inside a copy are repacked too.
-fn is_readable(kernel: &Kernel, operand: Operand) -> bool {
-    let unit = kernel.resources.operand_alignment_bytes;
-    let ends_cleanly = kernel.instance().family == Family::Wgmma || operand.line_bytes().is_multiple_of(unit.into());
-    operand.alignment() >= unit && ends_cleanly
-}
-
 /// A problem as one kernel sees it.
 #[derive(Clone, Debug)]
 pub struct Fit {
@@ -107,8 +99,8 @@ impl Fit {
 
     /// With the operands as they are or swapped: one way, or both when D is a vector.
     pub fn both_ways(kernel: &Kernel, problem: &Problem) -> Result<Vec<Self>, Refusal> {
-        // The way that keeps D's layout comes first, since its refusal is the one to explain.
-        let natural = problem.d.shape.layout != kernel.instance().layouts.d;
+        // That way comes first, since its refusal is the one to explain.
+        let natural = Self::natural_way(kernel, problem);
         let mut ways = Vec::new();
         let first = Self::new(kernel, problem, natural).map(|fit| ways.push(fit));
         if Self::has_layouts(kernel, problem, !natural) {
@@ -117,17 +109,34 @@ impl Fit {
         if ways.is_empty() { first.map(|()| ways) } else { Ok(ways) }
     }
 
+    /// A kernel has pairs along its D's lines, and a caller along the rows of its own.
+    fn is_way_round(kernel: &Kernel, problem: &Problem, swapped: bool) -> bool {
+        pairing(kernel, problem).is_none() || rules::paired_side(kernel.instance()) == Some(usize::from(!swapped))
+    }
+
+    /// A kernel that cannot choose which way round it goes stores the other layout by the element.
+    fn takes_any_d(kernel: &Kernel, problem: &Problem) -> bool {
+        kernel.instance().weights.is_some() || pairing(kernel, problem).is_some()
+    }
+
+    /// The way that keeps D's layout, or the only one that has pairs.
+    pub fn natural_way(kernel: &Kernel, problem: &Problem) -> bool {
+        let layout = if pairing(kernel, problem).is_some() { Layout::Row } else { problem.d.shape.layout };
+        layout != kernel.instance().layouts.d
+    }
+
     /// Whether the layouts allow a fit, which is much quicker to tell than to make one.
     pub fn has_layouts(kernel: &Kernel, problem: &Problem, swapped: bool) -> bool {
         let Layouts { a, b, d } = kernel.instance().layouts;
         let [a, b, d] = if swapped { [b, a, d].map(Layout::transposed) } else { [a, b, d] };
         let fits = |operand: &Operand, layout| operand.shape.as_layout(layout).is_some();
-        (kernel.instance().weights.is_some() || fits(&problem.d, d))
+        Self::is_way_round(kernel, problem, swapped)
+            && (Self::takes_any_d(kernel, problem) || fits(&problem.d, d))
             && (kernel.resources.k_major_only || fits(&problem.a, a) && fits(&problem.b, b))
     }
 
     pub fn new(kernel: &Kernel, problem: &Problem, swapped: bool) -> Result<Self, Refusal> {
-        let Instance { types, weights, layouts, accumulation, .. } = *kernel.instance();
+        let Instance { types, layouts, accumulation, .. } = *kernel.instance();
         // Only a kernel's A may be sparse or packed.
         if !(if swapped { &problem.a } else { &problem.b }).format.is_dense() {
             return Err(Refusal::Limit("it writes d in the other layout, and sparse or packed operands cannot swap"));
@@ -137,30 +146,22 @@ impl Fit {
             return Err(Refusal::Types(types, accumulation));
         }
         let misfit = |operand| Refusal::Layout { operand, built: layouts };
-        // Kernels of packed weights come in one layout, and store the other by the element.
-        let by_elements = weights.map(|_| problem.d.shape);
+        if !Self::is_way_round(kernel, &problem, swapped) {
+            return Err(misfit("d"));
+        }
+        let by_elements = Self::takes_any_d(kernel, &problem).then_some(problem.d.shape);
         problem.d.shape = problem.d.shape.as_layout(layouts.d).or(by_elements).ok_or(misfit("d"))?;
         if let Some(c) = &mut problem.c {
             c.shape = c.shape.as_layout(layouts.d).unwrap_or(c.shape);
         }
 
-        let (is_read, reorders) = (problem.k > 0 && !problem.is_empty(), problem.a.is_reordered);
-        let adapt = |operand: &mut Operand, layout: Layout, name| {
-            let direct = operand.shape.as_layout(layout);
-            if direct.is_none() && !kernel.resources.k_major_only {
+        let names = if swapped { ["b", "a"] } else { ["a", "b"] };
+        for ((operand, layout), name) in [(problem.a, layouts.a), (problem.b, layouts.b)].into_iter().zip(names) {
+            if operand.shape.as_layout(layout).is_none() && !kernel.resources.k_major_only {
                 return Err(misfit(name));
             }
-            operand.shape = direct.unwrap_or(operand.shape);
-            let is_ready = direct.is_some() && is_readable(kernel, *operand) && !reorders;
-            if !is_read || !operand.format.is_dense() || is_ready {
-                return Ok(None);
-            }
-            let repacking = if reorders { Repacking::reordered(*operand) } else { Repacking::new(*operand, layout) }?;
-            *operand = repacking.target;
-            Ok(Some(repacking))
-        };
-        let [a_name, b_name] = if swapped { ["b", "a"] } else { ["a", "b"] };
-        let repackings = [adapt(&mut problem.a, layouts.a, a_name)?, adapt(&mut problem.b, layouts.b, b_name)?];
+        }
+        let repackings = adapt(kernel, &mut problem)?;
         Ok(Self { swapped, problem, repackings })
     }
 }

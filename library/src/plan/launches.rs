@@ -1,11 +1,12 @@
 //! Joins a plan with one call's addresses, into the launches that carry it out.
 
 use falchion_core::params::{self, CpAsyncGemm, Partials, Repack, SplitKReduction, TmaGemm};
-use falchion_core::patch::{Patch, PatchBoxes};
-use falchion_core::tma::{OperandBoxes, Staging};
-use falchion_core::{Arch, Family, Layout};
+use falchion_core::patch::Patch;
+use falchion_core::weights::PACK_THREADS;
+use falchion_core::{Arch, Family, Layout, Pairing};
 
-use super::{Arguments, MapRequest, Plan, WORKSPACE_ALIGNMENT};
+use super::repack::Sources;
+use super::{Arguments, Plan, WORKSPACE_ALIGNMENT};
 use crate::manifest::Binary;
 use crate::problem::{Bindings, Effort, FULL_ALIGNMENT, Operand};
 
@@ -57,16 +58,23 @@ impl Plan {
     /// Appends the repack, if there is one, into the workspace from `free` on. Gives the bindings in the kernel's terms.
     pub(crate) fn write_repack(&self, bindings: Bindings, free: &mut u64, launches: &mut Vec<Launch>) -> Bindings {
         let mut bindings = if self.fit.swapped { bindings.swapped() } else { bindings };
+        if self.fit.repackings.iter().all(Option::is_none) {
+            return bindings;
+        }
         let (mut repack, Operand { shape, format, .. }) = (Repack::default(), self.fit.problem.a);
         let patches_bytes = format.side_data.map_or(0, |data| Patch::of(data).matrix_bytes(shape.rows, shape.columns));
-        let order = bindings.a + patches_bytes as u64;
+        let (up, order) = (bindings.up, bindings.a + patches_bytes as u64);
         let addresses = [&mut bindings.a, &mut bindings.b];
         for ((repacking, address), copy) in self.fit.repackings.iter().zip(addresses).zip(&mut repack.copies) {
-            if let Some(repacking) = repacking {
-                *copy = repacking.params(*address, *free, order);
-                *address = *free;
-                *free += repacking.bytes;
+            let Some(repacking) = repacking else { continue };
+            let sources = Sources { own: *address, up, order };
+            *copy = repacking.params(sources, *free);
+            if let Some(((params, blocks), packer)) = repacking.packer_params(sources, *free).zip(self.kernel.packer) {
+                let helper = (self.kernel.instance().arch, packer);
+                launches.push(Launch::of_helper(helper, blocks, PACK_THREADS, Arguments::new(params)));
             }
+            *address = *free;
+            *free += repacking.bytes;
         }
         let patches = repack.copies.iter().map(|copy| copy.patches).sum();
         if patches > 0 {
@@ -100,7 +108,8 @@ impl Plan {
     pub(crate) fn cp_async_gemm(&self, bindings: &Bindings, partials: Partials) -> CpAsyncGemm {
         let (problem, schedule) = (&self.fit.problem, self.schedule_params());
         let (a, b) = (problem.a.params(bindings.a), problem.b.params(bindings.b));
-        CpAsyncGemm { a, b, k: problem.k.into(), schedule, epilogue: self.epilogue(bindings), partials }
+        let pair_gap = self.halves(bindings).map_or(0, |[first, second]| second.wrapping_sub(first));
+        CpAsyncGemm { a, b, k: problem.k.into(), pair_gap, schedule, epilogue: self.epilogue(bindings), partials }
     }
 
     /// The launch of the kernel that multiplies.
@@ -135,20 +144,28 @@ impl Plan {
         Launch { smem_bytes, ..self.launch(self.kernel.reduction, blocks, threads, wrap(params)) }
     }
 
+    /// Whether the transform stores D itself, or there is none.
+    pub(crate) fn bypasses_sink(&self) -> bool {
+        self.fit.problem.gate.is_some()
+            || self.kernel.instance().epilogue.as_ref().is_some_and(|own| own.bypasses_sink())
+    }
+
     /// Whether TMA can store D. It rounds each line's end up to 16 bytes, so that must be where it ends.
     pub(crate) fn stores_by_tma(&self) -> bool {
         let d = self.fit.problem.d;
         let is_aligned = d.alignment() == FULL_ALIGNMENT && d.line_bytes().is_multiple_of(FULL_ALIGNMENT.into());
-        is_aligned && d.shape.layout == self.kernel.instance().layouts.d
+        is_aligned && d.shape.layout == self.kernel.instance().layouts.d && !self.bypasses_sink()
     }
 
-    /// C, if the kernel reads it.
+    /// C, if the kernel reads it, and not among a spec's matrices.
     fn source(&self) -> Option<Operand> {
-        self.fit.problem.c.filter(|_| !self.fit.problem.is_c_optional || self.kernel.resources.needs_c)
+        let is_apart =
+            self.pairing().is_some() || self.kernel.instance().epilogue.as_ref().is_some_and(|own| own.loads_c());
+        self.fit.problem.c.filter(|_| !is_apart && (!self.fit.problem.is_c_optional || self.kernel.resources.needs_c))
     }
 
     /// C, if TMA can load it into the buffers that D leaves from.
-    fn c_by_tma(&self) -> Option<Operand> {
+    pub(super) fn c_by_tma(&self) -> Option<Operand> {
         let d = self.fit.problem.d.shape;
         self.source().filter(|c| {
             let alike = (c.shape.layout, c.shape.batch_count) == (d.layout, d.batch_count);
@@ -156,34 +173,25 @@ impl Plan {
         })
     }
 
-    /// In the order of [`TmaGemm::maps`].
-    pub(crate) fn maps(&self, bindings: &Bindings) -> Vec<Option<MapRequest>> {
-        let (problem, instance) = (&self.fit.problem, self.kernel.instance());
-        let input = |address, operand: Operand, dtype, boxes: OperandBoxes| {
-            let request = |lines| MapRequest::matrix(address, operand, dtype, [boxes.line_elements, lines]);
-            let left_over = if boxes.k_major { operand.shape.lines().1 as u32 % boxes.lines_per_load() } else { 0 };
-            [Some(request(boxes.lines_per_load())), (left_over > 0).then(|| request(left_over))]
-        };
-        let [a, a_edge] = match PatchBoxes::of(instance) {
-            None => input(bindings.a, problem.a, problem.types.a, OperandBoxes::a(instance)),
-            Some(boxes) => [Some(MapRequest::patches(bindings.a, problem.a, boxes)), None],
-        };
-        let [b, b_edge] = input(bindings.b, problem.b, problem.types.b, OperandBoxes::b(instance));
-        let Staging { line_elements, lines, .. } = Staging::of(instance);
-        let staged = |address, operand| MapRequest::matrix(address, operand, problem.types.d, [line_elements, lines]);
-        let c = self.c_by_tma().map(|c| staged(bindings.c, c));
-        vec![a, a_edge, b, b_edge, c, self.stores_by_tma().then(|| staged(bindings.d, problem.d))]
-    }
-
     pub(crate) fn epilogue(&self, bindings: &Bindings) -> params::Epilogue {
-        let Bindings { alpha, beta, scalars, vectors, activation, residual, .. } = *bindings;
+        let Bindings { alpha, beta, scalars, vectors, activation, residual, index_steps, .. } = *bindings;
         let problem = &self.fit.problem;
         let in_pairs = problem.d.shape.layout == Layout::Row && problem.d.alignment() >= 2 * problem.d.element_bytes();
         let scales = &vectors[..params::VECTOR_BIAS as usize];
         let is_light = problem.c.is_none()
             && scales.iter().all(|scale| scale.along == params::ALONG_NOTHING)
-            && vectors[params::VECTOR_SCALE_D as usize].address == 0;
+            && vectors[params::VECTOR_SCALE_D as usize].address == 0
+            && (activation != params::ACTIVATION_GELU_ERF || problem.d.element_bytes() <= 2);
+        let is_bare = alpha == u64::from(1_f32.to_bits())
+            && vectors.iter().all(|vector| vector.address == 0)
+            && [params::ACTIVATION_GELU, params::ACTIVATION_SILU].contains(&activation);
         let flags = [
+            (params::FLAG_SWAPPED, self.fit.swapped),
+            (params::FLAG_GATED, problem.gate.is_some()),
+            (params::FLAG_BARE_GATE, problem.gate.is_some() && is_bare),
+            (params::FLAG_HALVES, problem.gate == Some(Pairing::Halves)),
+            (params::FLAG_INTERLEAVES, self.interleaved().is_some()),
+            (params::FLAG_REVERSED, self.is_reversed(bindings)),
             (params::FLAG_LIGHT, is_light),
             (params::FLAG_D_EVICT_FIRST, self.d_exceeds_l2),
             (params::FLAG_PLAIN, problem.effort == Effort::Plain),
@@ -206,6 +214,8 @@ impl Plan {
             beta,
             vectors,
             scalars,
+            matrices: std::array::from_fn(|slot| bindings.matrices.get(slot).copied().unwrap_or_default()),
+            index_steps,
         }
     }
 }

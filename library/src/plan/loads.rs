@@ -70,7 +70,7 @@ impl Plan {
             let (operand, readers) = ([problem.a, problem.b][side], self.readers()[side]);
             let k_tile_bytes = operand.format.unpruned().tile_bytes(own_lines[side] * instance.tile.k);
             OperandLoads {
-                batch_step: (operand.shape.batch_count > 1).into(),
+                batch_step: self.batch_step(side),
                 evict_first: (self.is_read_once()[side] && operand.unpruned_bytes() >= 4.0 * problem.d.bytes()).into(),
                 prefetch_k_tiles: ((prefetch_bytes / f64::from(k_tile_bytes)).round() as u32).saturating_mul(readers),
                 readers,

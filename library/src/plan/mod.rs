@@ -2,8 +2,11 @@
 
 mod arguments;
 mod fit;
+mod fold;
+mod inputs;
 mod launches;
 mod loads;
+mod maps;
 mod repack;
 mod tiling;
 
@@ -14,6 +17,7 @@ use falchion_core::params::{Partials, Schedule};
 
 pub(crate) use arguments::{Arguments, Boxes, Entries, MapRequest, Struct, Table};
 pub(crate) use fit::{Fit, Refusal, check_arithmetic};
+pub(crate) use inputs::{adapt, pairing};
 pub(crate) use launches::{Launch, Scratch, reduction_run};
 pub(crate) use loads::PREFETCH_BYTES;
 pub(crate) use repack::{Repacking, Triangle};
@@ -79,11 +83,11 @@ impl Plan {
             .dependent_launch(self.dependent_launch)
     }
 
-    /// The scratch memory that a run needs, for repacked operands and partial sums.
+    /// The scratch memory that a run needs, for repacked operands, partial sums and the parts of reductions.
     pub fn workspace_bytes(&self) -> usize {
         match self.scratch.workspace_bytes {
             0 => 0,
-            bytes => bytes + WORKSPACE_ALIGNMENT as usize,
+            bytes => bytes.saturating_add(WORKSPACE_ALIGNMENT as usize),
         }
     }
 

@@ -1,7 +1,10 @@
 //! The copy of an operand that a kernel cannot read where it lies.
 
 use falchion_core::Layout;
-use falchion_core::params::{Divisor, OperandCopy, REPACK_PIECES, UNUSED_MIRROR, UNUSED_NONE};
+use falchion_core::params::{
+    self, Divisor, OperandCopy, PackWeights, REPACK_PIECES, Source, UNUSED_MIRROR, UNUSED_NONE,
+};
+use falchion_core::patch::Patch;
 
 use super::Refusal;
 use crate::Shape;
@@ -21,6 +24,26 @@ pub struct Triangle {
     pub reach: u32,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Way {
+    /// Every element keeps its row and column.
+    Plain,
+    /// It follows the order of a packed A.
+    Reordered,
+    /// It brings together pairs that lie this far apart, or with 0 in two matrices.
+    Interleaved(u32),
+}
+
+/// The addresses that a copy may need.
+#[derive(Clone, Copy)]
+pub struct Sources {
+    pub own: u64,
+    /// Of a second half.
+    pub up: u64,
+    /// Of a packed A's order.
+    pub order: u64,
+}
+
 /// One operand's copy into the workspace.
 #[derive(Clone, Copy, Debug)]
 pub struct Repacking {
@@ -28,8 +51,7 @@ pub struct Repacking {
     pub target: Operand,
     /// The size of the copy, a multiple of a cache line.
     pub bytes: u64,
-    /// Whether it follows the order of a packed A.
-    reorders: bool,
+    way: Way,
     /// With its addresses left at zero.
     copy: OperandCopy,
 }
@@ -75,16 +97,12 @@ impl Repacking {
         let (patches, bytes) =
             patches.zip(bytes).ok_or(Refusal::Limit("an operand is too large to repack; align it"))?;
         let copy = OperandCopy {
-            source: 0,
             source_end: source.shape.span() as u64 * element_bytes,
             source_pitch: source.pitch_bytes(),
             source_batch_stride: source.batch_stride_bytes(),
-            target: 0,
             target_pitch: pitch,
             target_batch_stride: matrix_bytes,
             line_bytes: source.line_bytes(),
-            order: 0,
-            source_step: 0,
             lines: lines as u32,
             transposed_bytes: if transposes { source.element_bytes() } else { 0 },
             element_bytes: if by_elements { source.element_bytes() } else { 0 },
@@ -95,8 +113,9 @@ impl Repacking {
             patches_across: Divisor::new(across as u32),
             patches_down: Divisor::new(down as u32),
             patches: patches as u32,
+            ..OperandCopy::default()
         };
-        Ok(Self { source, target, bytes: bytes.next_multiple_of(CACHE_LINE_BYTES), reorders: false, copy })
+        Ok(Self { source, target, bytes: bytes.next_multiple_of(CACHE_LINE_BYTES), way: Way::Plain, copy })
     }
 
     /// Plans a copy of a 16-bit B, which is not empty, into columns that have the order of A's k.
@@ -117,7 +136,44 @@ impl Repacking {
             patches: patches as u32,
             ..plain.copy
         };
-        Ok(Self { source, reorders: true, copy, ..plain })
+        Ok(Self { source, way: Way::Reordered, copy, ..plain })
+    }
+
+    /// Plans a copy into `layout` in which pairs that lie `distance` apart are neighbours. `source` is A or B, as `side`
+    /// says, and `up` its second half if that lies elsewhere.
+    pub fn interleaved(
+        source: Operand,
+        up: Option<Operand>,
+        layout: Layout,
+        side: usize,
+        distance: usize,
+    ) -> Result<Self, Refusal> {
+        let (Shape { rows, columns, batch_count, .. }, distance) = (source.shape, distance as u32);
+        let way = Way::Interleaved(if up.is_some() { 0 } else { distance });
+        if let Some(patch) = source.format.side_data.map(Patch::of) {
+            let matrix_bytes = patch.matrix_bytes(rows, columns);
+            let bytes = matrix_bytes.checked_mul(batch_count).filter(|&bytes| bytes < 1 << 40);
+            let bytes =
+                bytes.ok_or(Refusal::Limit("the weights are too large to interleave; make several calls"))? as u64;
+            let shape = source.shape.batched(batch_count, if batch_count > 1 { matrix_bytes } else { 0 });
+            return Ok(Self { source, target: Operand { shape, ..source }, bytes, way, copy: OperandCopy::default() });
+        }
+        let shape = Shape::new(rows, columns, layout).batched(batch_count, source.shape.batch_stride);
+        let plain = Self::new(Operand { shape, ..source }, layout)?;
+        let halves = [source, up.unwrap_or(source)].map(|half| {
+            let (shape, bytes) = (if side == 0 { half.shape.transposed() } else { half.shape }, half.element_bytes());
+            let [row_stride, column_stride] =
+                <[_; 2]>::from(shape.strides()).map(|stride| stride as u64 * u64::from(bytes));
+            params::Matrix { address: 0, row_stride, column_stride, batch_stride: half.batch_stride_bytes() }
+        });
+        let copy = OperandCopy {
+            halves,
+            pair_run: Divisor::new(distance),
+            interleaved_bytes: source.element_bytes(),
+            pairs_are_lines: ((side == 0) == (layout == Layout::Row)).into(),
+            ..plain.copy
+        };
+        Ok(Self { source, way, copy, ..plain })
     }
 
     /// Lines that are all the same need one copy.
@@ -136,7 +192,8 @@ impl Repacking {
     /// What it does to the operand, as a participle.
     pub fn deed(&self) -> &'static str {
         match (self.copy.unused, self.copy.transposed_bytes) {
-            _ if self.reorders => "reordered",
+            _ if self.way == Way::Reordered => "reordered",
+            _ if self.way != Way::Plain => "interleaved",
             (UNUSED_NONE, 0) => "repacked",
             (UNUSED_NONE, _) => "transposed",
             (UNUSED_MIRROR, _) => "mirrored",
@@ -147,6 +204,8 @@ impl Repacking {
     /// The bytes that it reads and writes.
     pub fn traffic_bytes(&self) -> f64 {
         let passes = match self.copy.unused {
+            // Single elements take about twice as long.
+            _ if self.copy.interleaved_bytes > 0 => 4.0,
             UNUSED_NONE => 2.0,
             UNUSED_MIRROR => 1.5,
             _ => 1.0,
@@ -154,9 +213,34 @@ impl Repacking {
         passes * self.source.bytes()
     }
 
-    /// `order` is the address of A's, if it has one.
-    pub fn params(&self, source: u64, target: u64, order: u64) -> OperandCopy {
-        let order = if self.reorders { order } else { 0 };
-        OperandCopy { source, source_end: source + self.copy.source_end, target, order, ..self.copy }
+    /// What the repack kernel has to do. That is nothing if the operand is packed.
+    pub fn params(&self, Sources { own, up, order }: Sources, target: u64) -> OperandCopy {
+        let mut copy = OperandCopy { source: own, source_end: own + self.copy.source_end, target, ..self.copy };
+        match self.way {
+            Way::Plain => {}
+            Way::Reordered => copy.order = order,
+            Way::Interleaved(distance) => {
+                let second = if distance == 0 { up } else { own + u64::from(distance) * copy.halves[1].column_stride };
+                (copy.halves[0].address, copy.halves[1].address) = (own, second);
+            }
+        }
+        copy
+    }
+
+    /// What the packer has to do, and its blocks, if the operand is packed.
+    pub fn packer_params(&self, Sources { own, up, .. }: Sources, target: u64) -> Option<(PackWeights, u32)> {
+        let (Way::Interleaved(pair_distance), Some(side_data)) = (self.way, self.source.format.side_data) else {
+            return None;
+        };
+        let params = PackWeights {
+            halves: [own, if pair_distance == 0 { up } else { own }],
+            pair_distance,
+            patches: target,
+            rows: self.source.shape.rows as u32,
+            columns: self.source.shape.columns as u32,
+            source: Source::Halves as u32,
+            ..PackWeights::default()
+        };
+        Some((params, (self.bytes / u64::from(Patch::of(side_data).bytes)) as u32))
     }
 }

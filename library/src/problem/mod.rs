@@ -7,7 +7,7 @@ pub mod pieces;
 use std::{fmt, slice};
 
 use falchion_core::params::{self, EPILOGUE_SCALARS, EPILOGUE_VECTORS};
-use falchion_core::{Accumulation, ConvKind, Format, Kind, SideData, Types, Weights};
+use falchion_core::{Accumulation, ConvKind, Format, Kind, Pairing, SideData, Types, Weights};
 
 use crate::Shape;
 use crate::shape::MAX_EXTENT;
@@ -99,6 +99,14 @@ impl Operand {
     }
 }
 
+/// The second half of a B that comes as two matrices. B itself then has the columns of both, and the first one's strides.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Up {
+    pub operand: Operand,
+    /// Whether a tensor map's stride can span the gap between them.
+    pub is_near: bool,
+}
+
 /// How much an epilogue does for each element, as far as cost is concerned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Effort {
@@ -128,6 +136,9 @@ pub struct Problem {
     pub accumulation: Accumulation,
     pub a: Operand,
     pub b: Operand,
+    pub up: Option<Up>,
+    /// The pairs of the built-in gate. D then has half of the product's columns, as it may with a spec's epilogue.
+    pub gate: Option<Pairing>,
     /// `None` if C is not read.
     pub c: Option<Operand>,
     /// Whether beta is 0, so that C is read only by a custom epilogue that needs it regardless.
@@ -177,6 +188,7 @@ impl Problem {
             types: swapped_types(self.types),
             a: self.b.transposed(),
             b: self.a.transposed(),
+            up: self.up.map(|up| Up { operand: up.operand.transposed(), ..up }),
             c: self.c.map(Operand::transposed),
             d: self.d.transposed(),
             custom: self.custom.clone(),
@@ -196,6 +208,7 @@ impl fmt::Display for Problem {
         }
         write!(f, "A {a}:{a_layout}, B {b}:{b_layout} and D {d}:{d_layout}, summed in {accum}")?;
         self.weights().iter().try_for_each(|weights| write!(f, ", with {weights} weights"))?;
+        self.gate.iter().try_for_each(|_| f.write_str(", gated"))?;
         if self.accumulation == Accumulation::Fast {
             f.write_str(" with fast accumulation")?;
         }
@@ -208,6 +221,7 @@ impl fmt::Display for Problem {
 pub struct Bindings {
     pub a: u64,
     pub b: u64,
+    pub up: u64,
     pub c: u64,
     pub d: u64,
     /// The bits of the epilogue's type, like the other scalars.
@@ -215,6 +229,10 @@ pub struct Bindings {
     pub beta: u64,
     pub scalars: [u64; EPILOGUE_SCALARS],
     pub vectors: [params::Vector; EPILOGUE_VECTORS],
+    /// A spec's epilogue's matrices and outputs.
+    pub matrices: Vec<params::Matrix>,
+    /// What each matrix of the batch adds to the index of a row, and of a column.
+    pub index_steps: [u32; 2],
     /// An `ACTIVATION_` constant.
     pub activation: u32,
     pub residual: bool,
@@ -234,6 +252,26 @@ impl Bindings {
                 other => other,
             };
         }
+        for matrix in &mut self.matrices {
+            (matrix.row_stride, matrix.column_stride) = (matrix.column_stride, matrix.row_stride);
+        }
+        self.index_steps.reverse();
         Self { a: self.b, b: self.a, ..self }
+    }
+
+    /// Makes the batch the blocks of one matrix, each this many rows and columns on from the one before.
+    pub fn in_blocks(mut self, steps: [u32; 2]) -> Self {
+        let [down, across] = steps.map(u64::from);
+        for vector in &mut self.vectors {
+            vector.batch_stride = match vector.along {
+                params::ALONG_ROWS => down,
+                params::ALONG_COLUMNS => across,
+                _ => 0,
+            };
+        }
+        for matrix in &mut self.matrices {
+            matrix.batch_stride = down * matrix.row_stride + across * matrix.column_stride;
+        }
+        Self { index_steps: steps, ..self }
     }
 }

@@ -62,13 +62,19 @@ fn part(operand: Operand, [rows, columns, matrices]: [&Range<usize>; 3]) -> (Ope
 /// Gives a product its pieces, if it needs any. Its operands have the true sizes.
 pub fn cut(whole: Problem) -> Result<Problem> {
     let Shape { rows, columns, batch_count, .. } = whole.d.shape;
-    let sizes = [rows, columns, batch_count, if whole.k == 0 { 0 } else { whole.a.shape.columns }];
+    let is_halved = columns != whole.b.shape.columns;
+    let sizes = [rows, whole.b.shape.columns, batch_count, if whole.k == 0 { 0 } else { whole.a.shape.columns }];
     let mut long = (0..4).filter(|&axis| sizes[axis] > MAX_EXTENT && !whole.is_empty());
     let Some(axis) = long.next() else { return Ok(whole) };
     ensure!(
         long.next().is_none(),
         "a",
         "two of m, n, k and the batch are past {MAX_EXTENT}, which no GPU would finish; check the sizes"
+    );
+    ensure!(
+        !is_halved && whole.up.is_none(),
+        "b",
+        "pairs of columns allow sizes up to {MAX_EXTENT}; make several calls"
     );
 
     let length = sizes[axis].div_ceil(sizes[axis].div_ceil(PIECE_EXTENT)).next_multiple_of(GRAIN);

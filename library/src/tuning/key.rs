@@ -4,7 +4,7 @@
 
 use std::fmt;
 
-use falchion_core::{Accumulation, DataType, Kind, Layout};
+use falchion_core::{Accumulation, DataType, Kind, Layout, Pairing};
 
 use super::text::{Fields, word};
 use crate::problem::{Effort, FULL_ALIGNMENT, Operand, Problem};
@@ -33,6 +33,7 @@ pub struct Key {
     accumulation: Accumulation,
     reads_c: bool,
     effort: Effort,
+    gate: Option<Pairing>,
     /// In lower case.
     custom: Option<String>,
 }
@@ -56,6 +57,7 @@ impl Key {
             accumulation,
             reads_c: c.is_some() && !problem.is_c_optional,
             effort,
+            gate: problem.gate,
             custom: problem.custom.as_deref().map(str::to_ascii_lowercase),
         }
     }
@@ -107,6 +109,7 @@ impl Key {
             accumulation: fields.optional("accumulation", word)?.unwrap_or(Accumulation::Full),
             reads_c: fields.optional("reads_c", word)?.unwrap_or(false),
             effort: fields.optional("epilogue", parse_effort)?.unwrap_or(Effort::Plain),
+            gate: fields.optional("gate", word)?,
             custom: fields.optional("custom", word)?,
         };
         fields.finish().map(|()| key)
@@ -168,6 +171,7 @@ impl fmt::Display for Key {
         if self.effort != Effort::Plain {
             write!(f, " epilogue={}", effort_name(self.effort))?;
         }
+        self.gate.iter().try_for_each(|pairing| write!(f, " gate={pairing}"))?;
         self.custom.iter().try_for_each(|name| write!(f, " custom={name}"))
     }
 }

@@ -10,7 +10,7 @@ struct Parameters {
     Part stored;
     u64 is_left;
 };
-static_assert(sizeof(Parameters) == 768);
+static_assert(sizeof(Parameters) == 776);
 
 __device__ double at(const View& view, u64 batch, u64 row, u64 column) {
     return load(view, place_at(view, batch, row, column));

@@ -24,7 +24,7 @@ struct Reference {
     u64 taps;
     Axis axes[3];  // The one that varies fastest comes first.
 };
-static_assert(sizeof(Reference) == 936);
+static_assert(sizeof(Reference) == 944);
 
 constexpr i64 OUTSIDE = -1;
 

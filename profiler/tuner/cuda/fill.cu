@@ -48,3 +48,12 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS) fill(const Fill p) {
         if (lies_in(p.part, p.view, place)) store(p.view, place, value_of(p.recipe, index, place));
     });
 }
+
+struct Copy {
+    View source;
+    View target;  // Of the same type and layout.
+};
+
+extern "C" __global__ void __launch_bounds__(BLOCK_THREADS) copy(const __grid_constant__ Copy p) {
+    for_each_element(p.source, [&](u64, Place place) { store(p.target, place, load(p.source, place)); });
+}

@@ -7,7 +7,7 @@ constexpr u32 SIDE = 16;
 constexpr u32 PATCH = TILE / SIDE;
 constexpr u32 LOADS = TILE * K_TILE / BLOCK_THREADS;
 
-enum class Activation : u64 { None, Relu, Gelu, Silu };
+enum class Activation : u64 { None, Relu, Gelu, Silu, GeluErf };
 
 // `ErrorModel` in gemm/tolerance.rs, which derives it.
 struct ErrorModel {
@@ -45,6 +45,7 @@ struct GemmReference {
     double alpha;
     double beta;
     Activation activation;
+    u64 gate_distance;  // If it is not 0, only the first of each two runs of this many columns is activated.
     u64 residual;
     u64 sum_wraps;
     u64 epilogue_wraps;
@@ -53,7 +54,7 @@ struct GemmReference {
     u64 slice_length;  // A multiple of K_TILE.
     Sum* parts;        // By slice, matrix, row and column.
 };
-static_assert(sizeof(GemmReference) == 744);
+static_assert(sizeof(GemmReference) == 752);
 
 struct Estimate {
     double value;
@@ -78,13 +79,15 @@ __device__ double sigmoid(double x) {
 }
 
 // GELU and SiLU are x sigmoid(gate): 0.5 (1 + tanh(y)) is sigmoid(2y), in which nothing cancels.
+// Exact GELU's step falls at least as fast as such a one.
 __device__ double gate(Activation activation, double x) {
+    if (activation == Activation::GeluErf) return -0.5 * x * x;
     return activation == Activation::Gelu ? 1.5957691216057308 * (x + 0.044715 * x * x * x) : x;
 }
 
 __device__ double activate(Activation activation, double x) {
     if (activation == Activation::Relu) return maximum(x, 0.0);
-    return maximum(x, -0x1.fffffffffffffp1023) * sigmoid(gate(activation, x));
+    return maximum(x, -0x1.fffffffffffffp1023) * (activation == Activation::GeluErf ? normcdf(x) : sigmoid(gate(activation, x)));
 }
 
 // `ErrorModel::activated` in gemm/tolerance.rs, which explains it.
@@ -117,7 +120,7 @@ __device__ Estimate finish(const GemmReference& p, Sum sum, u64 batch, u64 row, 
 
     const double residual = p.residual ? source : -0.0;  // Which keeps the sign of an activation's -0.
     double x = scale * total + bias + (p.residual ? 0.0 : source);
-    if (p.activation != Activation::None) {
+    if (p.activation != Activation::None && (p.gate_distance == 0 || column / p.gate_distance % 2 == 0)) {
         error = activated_error(p, x, error, residual);
         x = activate(p.activation, x);
     }

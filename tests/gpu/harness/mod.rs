@@ -46,6 +46,11 @@ impl Test {
     ) -> Self {
         Self { kernel: Some(kernel), ..Self::new(format!("{group}::{}", kernel.name()), move |rig| body(rig, kernel)) }
     }
+
+    /// The same under a longer name.
+    pub fn suffixed(self, suffix: &str) -> Self {
+        Self { name: self.name + suffix, ..self }
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use falchion::{Choice, Kernel, Kind, Plan};
 use falchion_profiler::engine::data::{DataOptions, Distribution};
+use falchion_profiler::engine::gpu::Placement;
 use falchion_profiler::engine::slot::Role;
 use falchion_profiler::engine::verify::{Ticket, Tolerance};
 use falchion_profiler::engine::{Bench, Session, Workload};
@@ -77,6 +78,12 @@ impl Rig {
     /// Frees the operands that were kept.
     pub fn forget_operands(&self) {
         self.benches.borrow_mut().clear();
+    }
+
+    /// Makes each operand end where its allocation does.
+    pub fn place_exactly(&self) {
+        self.forget_operands();
+        self.session.gpu().set_placement(Placement::Exact);
     }
 
     /// Says what comes next, for the report of a failure.

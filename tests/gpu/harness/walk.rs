@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use falchion::{Choice, Instance, Kernel, Kind, Raster, Split};
 use falchion_profiler::engine::Workload;
-use falchion_profiler::engine::gpu::Placement;
 use fastrand::Rng;
 
 use super::{Result, Rig, Setup, Test, kernels_by_kin, selected};
@@ -34,8 +33,7 @@ pub fn sanitized(kernels: &[&'static Kernel], check: Check) -> Vec<Test> {
         designs.entry((kind, conv_kind, family, shape)).or_insert(kernel);
     }
     let exactly = move |rig: &Rig, kernel| {
-        rig.forget_operands();
-        rig.session.gpu().set_placement(Placement::Exact);
+        rig.place_exactly();
         check(rig, kernel).map(|()| rig.forget_operands())
     };
     let every = kernels.iter().map(|&kernel| Test::of_kernel("sanitizer::every", kernel, exactly));

@@ -1,5 +1,6 @@
 //! The reference and its tolerance: honest arithmetic passes, and faults do not.
 
+use falchion::CustomEpilogue;
 use falchion::DataType::{self, *};
 use falchion::{Accumulation, Layout};
 use falchion_profiler::engine::data::{DataOptions, Distribution};
@@ -106,14 +107,7 @@ fn the_reference_follows_the_formula() {
     value(Case { alpha: f64::from(1 << 30) + 1.0, beta: 3.0, ..case(S8, S32, [2, 2, 3]) }, 18.0);
 
     let mut custom = single(1.0, "none");
-    let expression = "min(acc, cap) + beta * c".into();
-    custom.epilogue.custom = Some(Custom {
-        name: "x".into(),
-        expression,
-        vectors: vec![],
-        scalars: vec![("cap".into(), 7.0)],
-        needs_c: false,
-    });
+    custom.epilogue.custom = Custom::new(&CustomEpilogue::bare("x", "min(acc, 7) + beta * c")).ok();
     value(custom, 8.0);
 }
 

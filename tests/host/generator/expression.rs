@@ -1,13 +1,12 @@
 //! Custom epilogues.
 
 use falchion::CustomEpilogue;
-use falchion_generator::__private::{Expression, Inputs};
+use falchion_generator::__private::{Expression, Input};
 use falchion_generator::Spec;
 use proptest::prelude::*;
 
 use super::{Project, assert_mentions, entries, entry, names, parse, refusal, seeded};
-
-const INPUTS: Inputs<'_> = Inputs { acc: 2.0, c: 3.0, alpha: 5.0, beta: 7.0, vectors: &[11.0, 13.0], scalars: &[17.0] };
+use crate::epilogues::{CONV_DESIGNS, DESIGNS, ELEMENT_WISE, WRITTEN, random, spec};
 
 fn spec_with(expression: &str) -> String {
     let inputs = "per_column: [shift], per_row: [gain], scalars: [limit]";
@@ -19,7 +18,18 @@ fn epilogue(expression: &str) -> CustomEpilogue {
 }
 
 fn value(expression: &str) -> f64 {
-    Expression::parse(&epilogue(expression)).unwrap().evaluate(&INPUTS)
+    let expression = Expression::parse(&epilogue(expression)).unwrap();
+    let read = |input| match input {
+        Input::Acc(_) => 2.0,
+        Input::C => 3.0,
+        Input::Alpha => 5.0,
+        Input::Beta => 7.0,
+        Input::Vector(index, _) => [11.0, 13.0][index],
+        Input::Scalar(_) => 17.0,
+        Input::Row => 19.0,
+        _ => 23.0,
+    };
+    expression.estimate(|input| [read(input), 0.0], |_| 0.0)[expression.results().next().unwrap().1[0]][0]
 }
 
 #[test]
@@ -29,7 +39,13 @@ fn evaluates_as_rust_would() {
     assert_eq!(value("1 / 2 + 1_000 + 2.5e-1"), 1000.75);
     assert_eq!(value("(gain * acc).min(limit).max(0)"), 17.0);
     assert_eq!(value("relu(-acc) + abs(-c) + sqrt(16)"), 7.0);
+    assert_eq!(value("let acc = acc + 1; let (x, y) = (acc, row); x * y % column"), 11.0);
+    assert_eq!(value("if acc > c || !(row <= column) { 1 } else if c == 3 && acc != 3 { 2 } else { 3 }"), 2.0);
+    assert_eq!(value("clamp(gain, 0, c) + acc.powi(5) + powi(acc, -2) + floor(-0.5) + rsqrt(4)"), 34.75);
     let known = [
+        ("erf(1)", 0.842_700_793),
+        ("gelu_erf(1)", 0.841_344_746),
+        ("sin(1) - cos(1)", 0.301_168_679),
         ("exp(1)", std::f64::consts::E),
         ("ln(acc)", std::f64::consts::LN_2),
         ("tanh(1)", 0.761_594_156),
@@ -96,27 +112,34 @@ fn cuda_sees_indices_instead_of_names() {
     let project = Project::with_spec(&spec_with("min(gain * acc - -shift, limit) / --2"));
     project.succeed("generate spec.yaml --out out");
     let source = project.path("out").join(project.manifest("out")["kernels"][0]["source"].as_str().unwrap());
-    let expected = "minimum(vector[0] * sum - -vector[1], scalar[0]) / -(-Compute(2.0))";
+    let expected =
+        "minimum((vectors[0][i] * sums[i]) - (-vectors[1][i]), scalar_from(epilogue.scalars[0])) / (-(-Compute(2.0)))";
     assert_mentions(&std::fs::read_to_string(source).unwrap(), &[expected]);
 }
 
 #[test]
 fn everything_else_is_refused() {
     let cases = [
-        ("acc; asm(\"trap\")", "`;` is not allowed"),
-        ("acc % 2", "`%` is not allowed"),
+        ("acc; asm(\"trap\")", "is not allowed"),
         ("acc // 2", "`//` is not allowed"),
         ("acc /* c */", "`/*` is not allowed"),
         ("acc as i32", "is not allowed"),
         ("*acc", "is not allowed"),
-        ("acc.0", "is not allowed"),
+        ("acc.0", "`pairs` makes acc a pair"),
+        ("acc > 0", "choose by it"),
+        ("if acc { 1 } else { 0 }", "compare it"),
+        ("if acc > 0 { 1 }", "else"),
+        ("let x = acc;", "stores nothing"),
+        ("x = acc; acc", "declare it under `outputs`"),
+        ("sum_per_row(acc)", "goes straight to an output"),
+        ("powi(acc, c)", "a whole number"),
         ("1u8", "is not allowed"),
         ("acc +", "is not an expression"),
         ("gian * acc", "did you mean `gain`?"),
         ("tan(acc)", "did you mean `tanh`?"),
         ("max(acc)", "takes 2 arguments"),
         ("1e39", "too large for f32"),
-        (&"acc + ".repeat(200), "the limit is 1000"),
+        (&"acc + ".repeat(400), "the limit is 2000"),
         (&format!("{}c", "-".repeat(999)), "64 operations deep"),
         (&format!("{}c", "*".repeat(999)), "is not allowed"),
     ];
@@ -124,6 +147,25 @@ fn everything_else_is_refused() {
         assert_mentions(&refusal(&spec_with(expression)), &["spec.yaml:7: kernels[0].epilogue: ", reason]);
     }
     assert_eq!(value(&format!("{}c{}", "(".repeat(499), ")".repeat(499))), 3.0);
+}
+
+#[test]
+fn every_design_takes_written_and_drawn_epilogues() {
+    let drawn = (0..200).map(|seed| spec(DESIGNS[seed % DESIGNS.len()].1, &[&random(seed as u64)]));
+    let written = DESIGNS.iter().map(|(_, design)| spec(design, WRITTEN));
+    let convolutions = CONV_DESIGNS.iter().map(|(_, design)| spec(design, &[ELEMENT_WISE]));
+    for text in drawn.chain(written).chain(convolutions) {
+        let spec = Spec::parse("spec.yaml", &text).unwrap_or_else(|error| panic!("{error} in {text}"));
+        assert_eq!(spec.instances().len(), text.matches("name:").count(), "{text}");
+        assert_eq!(parse(&Spec::yaml_for(spec.instances())).instances(), spec.instances());
+    }
+}
+
+#[test]
+fn a_convolution_refuses_pairs_and_reductions_with_the_line() {
+    for (epilogue, reason) in [(WRITTEN[1], "reduction"), (WRITTEN[6], "pairs")] {
+        assert_mentions(&refusal(&spec(CONV_DESIGNS[0].1, &[epilogue])), &["spec.yaml:2: ", reason]);
+    }
 }
 
 #[test]
@@ -136,6 +178,9 @@ fn names_are_checked() {
         ("name: x, scalars: [fn]", "keyword"),
         ("name: x, per_row: [p, q, r], per_column: [s, t]", "5 vectors"),
         ("name: x, scalars: [p, q, r, s, t]", "5 scalars"),
+        ("name: x, outputs: {y: f32}", "`y` gets no value"),
+        ("name: x, matrices: {y: s32}", "s32"),
+        ("name: x, pairs: 6", "a multiple of 4"),
     ];
     for (keys, reason) in cases {
         let text = entry(&["tile: 64x64x64", &format!("epilogue: {{expression: acc, {keys}}}")]);

@@ -8,6 +8,8 @@ pub const REDUCTION_IN_FLIGHT: u32 = 18;
 pub const EPILOGUE_VECTORS: usize = 4;
 /// The scalars that a custom epilogue can read besides alpha and beta.
 pub const EPILOGUE_SCALARS: usize = 4;
+/// The matrices that it can read and write besides C and D.
+pub const EPILOGUE_MATRICES: usize = 6;
 
 /// Declares constants for the host, and lists them for the generator to print.
 macro_rules! constants {
@@ -41,6 +43,8 @@ constants! {
     ACTIVATION_GELU = 2;
     /// `Epilogue::activation`: x / (1 + exp(-x)).
     ACTIVATION_SILU = 3;
+    /// `Epilogue::activation`: exact GELU.
+    ACTIVATION_GELU_ERF = 4;
     /// `Epilogue::flags`: the result is the bare sum.
     FLAG_PLAIN = 1;
     /// `Epilogue::flags`: C is read.
@@ -61,6 +65,18 @@ constants! {
     FLAG_D_EVICT_FIRST = 256;
     /// `Epilogue::flags`: the triangle of a BLAS-3 operation, in D or in an operand, is the upper one.
     FLAG_UPPER = 512;
+    /// `Epilogue::flags`: the kernel's rows are the caller's columns.
+    FLAG_SWAPPED = 1024;
+    /// `Epilogue::flags`: each pair gives one element of D, the first's activation times the second.
+    FLAG_GATED = 2048;
+    /// `Epilogue::flags`: there is nothing to that but GELU's tanh form or SiLU.
+    FLAG_BARE_GATE = 4096;
+    /// `Epilogue::flags`: a gate's vectors have all the firsts of the pairs, and then all the seconds.
+    FLAG_HALVES = 8192;
+    /// `Epilogue::flags`: the loader has to bring the two lines of each pair together.
+    FLAG_INTERLEAVES = 16384;
+    /// `Epilogue::flags`: it brings the second before the first.
+    FLAG_REVERSED = 32768;
     /// `OperandCopy::unused`: every element of the source is used.
     UNUSED_NONE = 0;
     /// `OperandCopy::unused`: one triangle is, and the other becomes zeros.
@@ -191,11 +207,15 @@ params! {
         vectors: [Vector; EPILOGUE_VECTORS],
         /// A custom epilogue's scalars.
         scalars: [u64; EPILOGUE_SCALARS],
+        /// Its matrices and outputs. A reduction's is that of its parts.
+        matrices: [Matrix; EPILOGUE_MATRICES],
+        /// What each matrix of the batch adds to its row index, and to its column index.
+        index_steps: [u32; 2],
     }
 
     /// How TMA reads an operand.
     struct OperandLoads {
-        /// 1, or 0 if every matrix of the batch is the same.
+        /// From one matrix of the batch to the next, along the map's last axis.
         batch_step: u32,
         /// 1 if it is read once, and so should leave the L2 before anything else.
         evict_first: u32,
@@ -239,6 +259,8 @@ params! {
         b: Matrix,
         /// The length of the sum.
         k: u64,
+        /// The bytes from the first line of a pair to the second, if the loader interleaves them.
+        pair_gap: u64,
         /// The work.
         schedule: Schedule,
         /// The epilogue.
@@ -289,6 +311,14 @@ params! {
         order: u64,
         /// From one element of such a line to the next.
         source_step: u64,
+        /// If the copy interleaves pairs, the firsts and the seconds. Their rows run along k, and their strides are in bytes.
+        halves: [Matrix; 2],
+        /// The pairs in each run of those, which a run of the other half follows.
+        pair_run: Divisor,
+        /// The size of an element if it interleaves, otherwise 0.
+        interleaved_bytes: u32,
+        /// 1 if the pairs are lines of the copy, 0 if they lie along them.
+        pairs_are_lines: u32,
         /// Lines in a source matrix.
         lines: u32,
         /// The size of an element if the copy transposes, otherwise 0.

@@ -27,6 +27,8 @@ params! {
         b_boxes: [TensorMap; BOX_HEIGHTS],
         /// Address of a TmaGemm or an int for each group, or 0 if they are in `windows`.
         table: u64,
+        /// Address of an int for each stacked group, which gets the column where it ends, if there are reductions.
+        found_ends: u64,
         /// How many groups there are.
         groups: u32,
         /// 1 if the table holds a TmaGemm for each group.

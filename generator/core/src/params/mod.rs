@@ -93,6 +93,7 @@ macro_rules! params {
 mod ceiling;
 mod conv;
 mod conv_tma;
+mod fold;
 mod gemm;
 mod grouped;
 mod spgemm;
@@ -102,6 +103,7 @@ mod weights;
 pub use ceiling::*;
 pub use conv::*;
 pub use conv_tma::*;
+pub use fold::*;
 pub use gemm::*;
 pub use grouped::*;
 pub use spgemm::*;

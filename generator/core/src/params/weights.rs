@@ -20,6 +20,8 @@ words! {
         Ranges = "RANGES",
         /// In `patches`. The result is then `dense`.
         Patches = "PATCHES",
+        /// In the patches at `halves`, whose rows are interleaved.
+        Halves = "HALVES",
     }
 }
 
@@ -40,6 +42,10 @@ params! {
         patches: u64,
         /// Address of the 32-bit input that each of its columns stands for, or 0.
         order: u64,
+        /// Addresses of the packed matrices that have the first row of each pair, and the second.
+        halves: [u64; 2],
+        /// The rows from the first to the second if those are one matrix, otherwise 0.
+        pair_distance: u32,
         /// Of the weights.
         rows: u32,
         /// Of the weights.

@@ -10,7 +10,7 @@ use crate::parts;
 
 /// Registers that a thread needs beside its accumulators, k-blocks and pointers while it multiplies, from ptxas's logs.
 const MAINLOOP_OVERHEAD: u32 = 20;
-/// Registers that it needs beside its accumulators, pointers and two copies of a subtile in the epilogue.
+/// Registers that it needs beside its accumulators, pointers and subtiles in the epilogue.
 const EPILOGUE_OVERHEAD: u32 = 36;
 /// More blocks than this on a multiprocessor hide no more latency, unless they have only a warp or two.
 const MAX_RESIDENT_BLOCKS: u32 = 4;
@@ -18,6 +18,11 @@ const MAX_RESIDENT_BLOCKS: u32 = 4;
 const MAX_LONE_WARPS: u32 = 20;
 /// From one row of a warp's scratch to the next: 16 accumulators, padded so that four rows cover all banks.
 pub const SCRATCH_PITCH: u32 = 96;
+
+/// The copies of a subtile that a thread holds in the epilogue.
+fn subtiles(instance: &Instance) -> u32 {
+    2 + parts::transform::held_subtiles(instance)
+}
 
 /// What a thread holds.
 #[derive(Clone, Copy, Debug)]
@@ -52,7 +57,12 @@ impl Registers {
         let in_mainloop =
             2 * multiply.k_block_registers(instance) + multiply.further_registers(instance) + MAINLOOP_OVERHEAD;
         let wanted = if kernel.mainloop.prefetches_c { 8 } else { 0 };
-        Self { kept, fragment, wanted, need: kept + in_mainloop.max(4 * fragment + EPILOGUE_OVERHEAD) }
+        Self {
+            kept,
+            fragment,
+            wanted,
+            need: kept + in_mainloop.max(2 * subtiles(instance) * fragment + EPILOGUE_OVERHEAD),
+        }
     }
 
     pub fn resident_blocks(self, instance: &Instance, smem_bytes: u32) -> u32 {
@@ -68,7 +78,7 @@ impl Registers {
     pub fn subtile_fragments(self, &Multistage { instance, kernel, .. }: &Multistage, resident_blocks: u32) -> u32 {
         let limit = registers_among(resident_blocks * instance.warps.volume());
         let gathers = kernel.mainloop.loaders.iter().any(|loader| matches!(loader, CpAsyncLoader::Gather(_)));
-        let roomy = !gathers && self.kept + 8 * self.fragment + EPILOGUE_OVERHEAD <= limit;
+        let roomy = !gathers && self.kept + 4 * subtiles(instance) * self.fragment + EPILOGUE_OVERHEAD <= limit;
         let most = if roomy && self.fragment == 4 { 4 } else { 2 };
         1 << ((warp_tile(instance).n / 8) | most).trailing_zeros()
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use falchion_core::patch::Patch;
-use falchion_core::{Instance, Layout};
+use falchion_core::{Instance, Layout, rules};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
@@ -13,6 +13,7 @@ use super::{Arrangement, Multistage, Operand, warp_tile};
 use crate::description::{CpAsyncLoader, Gather, Numbering};
 use crate::family::Design;
 use crate::parts::epilogue::{self, Room};
+use crate::parts::transform::run_distance;
 use crate::parts::{self, WarpTile};
 use crate::render::Part;
 
@@ -45,7 +46,9 @@ pub fn parts(design @ &Multistage { instance, kernel, multiply }: &Multistage) -
     for (index, operand) in Operand::both(instance).into_iter().enumerate() {
         let arrangement = multiply.arrangement(operand);
         if let Some(Patch { depth, bytes }) = operand.patch {
-            let values = json!({ "patch_depth": depth, "patch_bytes": bytes });
+            let (interleaves, distance) = (rules::interleaved_side(instance).is_some(), run_distance(instance));
+            let values =
+                json!({ "patch_depth": depth, "patch_bytes": bytes, "interleaves": interleaves, "distance": distance });
             all.push(Part::new("loader/cp_async_patches.cuh.tera", values));
         } else {
             all.push(stage(operand, arrangement, smem.offsets[index]));
@@ -76,7 +79,7 @@ pub fn parts(design @ &Multistage { instance, kernel, multiply }: &Multistage) -
     let patches_bytes = accumulators.warps * 16 * 8 * accumulators.subtile_fragments * instance.types.d.bytes();
     let patched = instance.layouts.d == Layout::Row && patches_bytes <= smem.stage_bytes;
     let patches = patched.then_some((instance.stages - 1) * smem.stage_bytes);
-    let room = Room { tile_side: Some(instance.tile.m), patches, ..Room::default() };
+    let room = Room { tile_side: Some(instance.tile.m), warp_columns: warp.n, patches, ..Room::default() };
     all.extend(epilogue::parts(instance, &kernel.epilogue, room));
     all.extend(accumulators.store_tile(instance, &kernel.epilogue, false));
     all.push(Part::new("epilogue/prefetch_c.cuh.tera", json!({ "prefetches": kernel.mainloop.prefetches_c })));
@@ -108,7 +111,7 @@ fn stage(operand: Operand, arrangement: Arrangement, offset: u32) -> Part {
 }
 
 fn loader(
-    &Instance { tile, warps, .. }: &Instance,
+    instance @ &Instance { tile, warps, .. }: &Instance,
     loader: CpAsyncLoader,
     operand: Operand,
     arrangement: Arrangement,
@@ -133,6 +136,8 @@ fn loader(
         "wide_elements": copies.wide_bytes / element_bytes,
         "narrow_elements": operand.narrow_bytes / element_bytes,
         "lanes": copies.lanes,
+        "interleaves": rules::interleaved_side(instance) == Some(usize::from(!is_a)),
+        "distance": run_distance(instance),
         // A's passes come early and B's late, which evens out the parts.
         "rounding": if is_a { "parts - 1 + " } else { "" },
     });

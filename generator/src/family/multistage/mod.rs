@@ -6,12 +6,13 @@ mod lower;
 mod operand;
 mod rules;
 
-use falchion_core::rules::Refusal;
+use falchion_core::rules::{Refusal, pairing};
 use falchion_core::{Extent, Instance, Resources};
 use itertools::iproduct;
 
 use super::Design;
 use crate::description::CpAsyncKernel;
+use crate::expression::Expression;
 use crate::render::{self, Part, Source};
 use crate::{helper, parts};
 use budget::{Registers, SmemMap};
@@ -88,8 +89,9 @@ impl Design for Multistage<'_> {
             resident_blocks: Registers::of(self).resident_blocks(instance, smem_bytes),
             instruction: self.multiply.instruction(instance),
             operand_alignment_bytes: Operand::both(instance)[0].narrow_bytes,
-            k_major_only: instance.types.a.bytes() == 1 || instance.weights.is_some(),
-            needs_c: super::needs_c(instance),
+            k_major_only: instance.types.a.bytes() == 1 || instance.weights.is_some() || pairing(instance).is_some(),
+            needs_c: super::expression_is(instance, Expression::needs_c),
+            reads_indices: super::expression_is(instance, Expression::reads_indices),
         }
     }
 

@@ -6,6 +6,7 @@ use falchion_core::{ArchLimits, DataType, Format, Instance, Schedule};
 use super::{BLOCK_ROWS, Wgmma};
 use crate::description::{OperandSource, Scheduler, Summation, WarpSpecialized};
 use crate::family::registers_among;
+use crate::parts::transform::held_subtiles;
 use crate::parts::weights::strips_registers;
 
 /// Registers that a consumer needs beside its accumulators and one subtile of the epilogue, from ptxas's logs.
@@ -85,7 +86,8 @@ impl Roles {
         let in_mainloop = |n: u32| accumulators + a_registers + if promoted { n / 2 } else { 0 } + MAINLOOP_OVERHEAD;
         let halve = in_mainloop(tile.n) > Self::limit(consumers) && promoted && tile.n.is_multiple_of(16);
         let instruction_n = if halve { tile.n / 2 } else { tile.n };
-        let in_epilogue = accumulators + Staging::of(instance).subtile_columns / 2 + CONSUMER_OVERHEAD;
+        let subtiles = (1 + held_subtiles(instance)) * Staging::of(instance).subtile_columns / 2;
+        let in_epilogue = accumulators + subtiles + CONSUMER_OVERHEAD;
         let need = in_mainloop(instruction_n).max(in_epilogue);
         let instruction_need = instruction_n * types.accum.bytes() / 8 + a_operand + INSTRUCTION_OVERHEAD;
         Self { consumers, blocks, instruction_n, block_registers, need, instruction_need }

@@ -2,11 +2,13 @@
 
 use falchion_core::params::BOX_HEIGHTS;
 use falchion_core::patch::{self, PatchBoxes};
+use falchion_core::rules;
 use falchion_core::tma::OperandBoxes;
 use serde_json::json;
 
 use super::Wgmma;
 use crate::description::{Scheduler, TmaLoader};
+use crate::parts::transform::run_distance;
 use crate::render::Part;
 
 /// The parts up to `LoaderA` and `LoaderB`, which start at `offsets` in a stage.
@@ -19,6 +21,8 @@ pub fn loaders(&Wgmma { instance, kernel }: &Wgmma, offsets: [u32; 2]) -> Vec<Pa
         let rank_stride = [instance.cluster.m, 1][index];
         let sharer_mask: u32 = (0..boxes.sharers).map(|rank| 1 << (rank * rank_stride)).sum();
         let patches = PatchBoxes::of(instance).filter(|_| index == 0);
+        let interleaves = rules::interleaved_side(instance) == Some(index);
+        let pairing = rules::pairing(instance).filter(|_| interleaves && patches.is_none());
         let values = json!({
             "operand": pick("A", "B"),
             "field": pick("a", "b"),
@@ -35,6 +39,9 @@ pub fn loaders(&Wgmma { instance, kernel }: &Wgmma, offsets: [u32; 2]) -> Vec<Pa
             "lines_per_load": patches.map_or(boxes.lines_per_load(), PatchBoxes::lines_per_load),
             "line_bytes": patches.map_or(boxes.line_bytes, |_| patch::LINE_BYTES),
             "line_elements": boxes.line_elements,
+            "interleaves": interleaves,
+            "distance": run_distance(instance),
+            "runs": boxes.lines_per_load() / boxes.run_lines(pairing),
             "multicast": boxes.sharers > 1,
             "sharers": boxes.sharers,
             "share_rank": pick("rank_n()", "rank_m()"),

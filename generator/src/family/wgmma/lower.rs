@@ -9,7 +9,7 @@ use serde_json::json;
 use super::budget::{ITEM_SLOTS, Roles, SmemMap, WORK_BYTES, WORK_SLOTS, step_k_blocks};
 use super::instruction::{describe, describe_patches, instruction};
 use super::{BLOCK_ROWS, Wgmma, loader};
-use crate::description::{Addressing, OperandSource, Summation};
+use crate::description::{OperandSource, Summation};
 use crate::family::{Design, mma};
 use crate::parts::epilogue::{self, Room};
 use crate::parts::{self, WarpTile};
@@ -71,16 +71,16 @@ pub fn parts(design @ &Wgmma { instance, kernel }: &Wgmma) -> Vec<Part> {
     all.push(Part::new("reduction/cluster.cuh.tera", reduction));
     let room = Room {
         tile_side: Some(tile.m * cluster.m),
+        warp_columns: tile.n,
         buffers: smem.staging,
         barriers: smem.store_barriers,
         consumers: roles.consumers,
         patches: None,
     };
     all.extend(epilogue::parts(instance, &kernel.epilogue, room));
-    // The others already have a second way to store a tile, and a third would take too long to compile.
-    let may_unroll = matches!(kernel.epilogue.addressing, Addressing::Matrix | Addressing::Phases);
-    all.extend(warp_tile.store_tile(instance, &kernel.epilogue, may_unroll));
+    all.extend(warp_tile.store_tile(instance, &kernel.epilogue, true));
     all.push(Part::fixed("epilogue/prefetch_vectors.cuh.tera"));
+    let prefetch = parts::transform::prefetch(instance);
     let skeleton = json!({
         "name": instance.to_string(),
         "threads": resources.threads,
@@ -89,7 +89,9 @@ pub fn parts(design @ &Wgmma { instance, kernel }: &Wgmma) -> Vec<Part> {
         "registers": roles.split().map(|split| json!({ "producer": split.producer, "consumer": split.consumer })),
         "loaders": "LoaderA, LoaderB",
         "prefetches_ahead": kernel.mainloop.prefetches_ahead,
+        "prefetches_matrices": prefetch.is_some(),
     });
+    all.extend(prefetch);
     all.push(Part::new("kernel/tma_gemm.cu.tera", skeleton));
     all
 }
@@ -120,7 +122,7 @@ fn mainloop(design @ &Wgmma { instance, kernel }: &Wgmma, widest: Extent) -> Vec
         OperandSource::Weights(weights) => {
             let values = json!({ "step_k_blocks": step_k_blocks(Roles::of(design).blocks) });
             let own = (summation != Summation::ByWarps).then(|| Part::new("mainloop/wgmma/a_weights.cuh.tera", values));
-            (None, parts::weights::strips(weights, types.a).into_iter().chain(own).collect())
+            (None, parts::weights::strips(weights, instance).into_iter().chain(own).collect())
         }
     };
     let b = describe("b", OperandBoxes::b(instance), b_offset, [n, k]);

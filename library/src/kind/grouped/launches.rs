@@ -48,7 +48,7 @@ impl Struct for Tabled {
     }
 }
 
-/// The workspace has the partial sums, then the repacked inputs, then the table. After the counters come the zeros
+/// The workspace has the partial sums, then each product's repacked inputs and reductions, then the table. After the counters come the zeros
 /// that an empty sum multiplies.
 pub fn needs(groups: &Groups, plan: &Plan) -> Needs {
     let (parts, count) = (groups.parts(plan.kernel, &plan.fit), plan.fit.problem.batch_count as usize);
@@ -57,10 +57,17 @@ pub fn needs(groups: &Groups, plan: &Plan) -> Needs {
         Groups::Listed(_) => parts.len() * size_of::<TmaGemm>(),
         _ => usize::from(has_table) * count * size_of::<u32>(),
     };
-    let repacked: u64 = parts.iter().flat_map(|(_, part)| part.repackings).flatten().map(|copy| copy.bytes).sum();
-    let needs_zeros = parts.iter().any(|(_, part)| part.problem.k == 0);
+    let repacked: u64 = parts.iter().flat_map(|part| part.repackings).flatten().map(|copy| copy.bytes).sum();
+    let reducing = plan.kernel.fold.iter().flat_map(|_| groups.all_parts(plan.kernel, &plan.fit));
+    let folded =
+        reducing.map(|fit| Plan { fit, ..plan.clone() }.fold_bytes()).fold(0, u64::saturating_add).min(1 << 62);
+    let needs_zeros = parts.iter().any(|part| part.problem.k == 0);
     let counter_bytes = plan.counter_bytes() + usize::from(needs_zeros) * FULL_ALIGNMENT as usize;
-    Needs { workspace_bytes: (plan.partial_bytes() + repacked) as usize + table_bytes, counter_bytes, has_table }
+    Needs {
+        workspace_bytes: (plan.partial_bytes() + repacked + folded) as usize + table_bytes,
+        counter_bytes,
+        has_table,
+    }
 }
 
 /// One product's parameters and maps, as a GEMM of its own would have them. `bindings` are in the kernel's terms.
@@ -69,11 +76,8 @@ fn product(plan: &Plan, bindings: &Bindings, zeros: u64) -> (TmaGemm, Vec<Option
     // The kernel keeps A in the L2 where a second tile reads it.
     let streams = problem.a.shape.batch_count == problem.batch_count as usize && problem.a.bytes() >= problem.d.bytes();
     let mut product = TmaGemm { epilogue: plan.epilogue(bindings), ..TmaGemm::default() };
-    product.a = params::OperandLoads {
-        batch_step: (problem.a.shape.batch_count > 1).into(),
-        evict_first: streams.into(),
-        ..Default::default()
-    };
+    product.a =
+        params::OperandLoads { batch_step: plan.batch_step(0), evict_first: streams.into(), ..Default::default() };
     product.schedule.k_tiles = Divisor::new(problem.k.div_ceil(plan.tiling.tile.k).max(1));
     let mut requests = plan.maps(bindings);
     if problem.k == 0 {
@@ -86,26 +90,29 @@ fn product(plan: &Plan, bindings: &Bindings, zeros: u64) -> (TmaGemm, Vec<Option
 }
 
 pub fn all(groups: &Groups, plan: &Plan, mut bindings: Bindings, scratch: Scratch) -> Vec<Launch> {
-    let mut parts = groups.parts(plan.kernel, &plan.fit);
+    let mut parts: Vec<_> = groups.all_parts(plan.kernel, &plan.fit).into_iter().enumerate().collect();
     // The longest tiles go first, so that short ones fill the gaps at the end.
     parts.sort_by_key(|(_, part)| Reverse(part.problem.k));
     let (others, slots) = (mem::take(&mut bindings.others), scratch.aligned_workspace());
-    let (mut launches, mut free) = (Vec::new(), slots + plan.partial_bytes());
+    let (mut launches, mut folds, mut free, mut found_ends) = (Vec::new(), Vec::new(), slots + plan.partial_bytes(), 0);
     let mut prepare = |(index, fit): (usize, Fit)| {
         let own = if groups.is_listed() { &bindings.groups[index] } else { &bindings }.clone();
         let plan = Plan { fit, ..plan.clone() };
-        let own = plan.write_repack(own, &mut free, &mut launches);
-        product(&plan, &own, scratch.counters + plan.counter_bytes() as u64)
+        let mut own = plan.write_repack(own, &mut free, &mut launches);
+        found_ends = free;
+        folds.extend(plan.fold_launches(&mut own, &mut free));
+        (!plan.fit.problem.is_empty()).then(|| product(&plan, &own, scratch.counters + plan.counter_bytes() as u64))
     };
-    let (products, maps): (Vec<_>, Vec<_>) = parts.into_iter().map(&mut prepare).unzip();
+    let (products, maps): (Vec<_>, Vec<_>) = parts.into_iter().filter_map(&mut prepare).unzip();
     let (Some(mut base), Some(mut requests)) = (products.first().copied(), maps.first().cloned()) else {
-        return launches;
+        return folds;
     };
     base.schedule.slices = Divisor::new(plan.tiling.split.slices());
     base.partials = plan.partials(slots, scratch);
 
     let params = GroupedGemm {
         base,
+        found_ends,
         groups: plan.fit.problem.batch_count,
         is_listed: groups.is_listed().into(),
         has_counts: (*groups == Groups::DeviceCounts).into(),
@@ -136,5 +143,6 @@ pub fn all(groups: &Groups, plan: &Plan, mut bindings: Bindings, scratch: Scratc
         Groups::DeviceCounts | Groups::DeviceEnds => tabled.params.table = others[0],
     }
     launches.push(plan.product(Arguments::of(tabled, requests)));
+    launches.extend(folds);
     launches
 }

@@ -9,8 +9,8 @@ use falchion_core::{Extent, Layout};
 
 use super::Planner;
 use crate::cost::Work;
-use crate::plan::{Cover, Fit, Launch, Needs, Order, Refusal, Repacking, Scratch, Tiling};
-use crate::problem::{Bindings, FULL_ALIGNMENT, Groups, Operand, Problem};
+use crate::plan::{Cover, Fit, Launch, Needs, Order, Refusal, Scratch, Tiling, adapt, pairing};
+use crate::problem::{Bindings, Groups, Problem};
 use crate::{Device, Kernel, Plan, Split};
 
 /// Kernels add a grid's size to a tile's number.
@@ -23,43 +23,35 @@ impl Groups {
     /// inputs are transposed first, and a D that lies the other way is stored by the element.
     fn fit(&self, kernel: &Kernel, product: &Problem) -> Result<Fit, Refusal> {
         let instance = kernel.instance();
-        let must_swap = !self.is_listed() || product.types != instance.types || product.weights().is_some();
+        let has_pairs = pairing(kernel, product).is_some();
+        let must_swap =
+            !self.is_listed() || product.types != instance.types || product.weights().is_some() || has_pairs;
         let may_swap = product.types.a == instance.types.b;
         let swapped = must_swap || may_swap && product.d.shape.layout == Layout::Row;
         let mut problem = if swapped { product.swapped() } else { product.clone() };
         if problem.types != instance.types {
             return Err(Refusal::Types(instance.types, instance.accumulation));
         }
-        let lay_out = |operand: &mut Operand, layout| {
-            operand.shape = operand.shape.as_layout(layout).unwrap_or(operand.shape);
-            operand.shape.layout == layout
-        };
         for output in problem.c.iter_mut().chain([&mut problem.d]) {
-            lay_out(output, instance.layouts.d);
+            output.shape = output.shape.as_layout(instance.layouts.d).unwrap_or(output.shape);
         }
-        let (is_read, reorders) = (problem.k > 0 && !problem.is_empty(), problem.a.is_reordered);
-        let mut repackings = [None; 2];
-        let inputs = [(&mut problem.a, instance.layouts.a), (&mut problem.b, instance.layouts.b)];
-        for ((input, layout), repacking) in inputs.into_iter().zip(&mut repackings) {
-            if !is_read {
-                // Its lines still decide the boxes that are filled with zeros.
-                input.shape.layout = layout;
-            } else if reorders && input.format.is_dense() {
-                *input = repacking.insert(Repacking::reordered(*input)?).target;
-            } else if !(lay_out(input, layout) && input.alignment() == FULL_ALIGNMENT) {
-                *input = repacking.insert(Repacking::new(*input, layout)?).target;
-            }
-        }
+        let repackings = adapt(kernel, &mut problem)?;
+        // The lines of an input that is not read still decide the boxes that are filled with zeros.
+        (problem.a.shape.layout, problem.b.shape.layout) = (instance.layouts.a, instance.layouts.b);
         Ok(Fit { swapped, problem, repackings })
     }
 
-    /// The fit of each product that is not empty, with its place in the list. `whole` is from `fits`.
-    fn parts(&self, kernel: &Kernel, whole: &Fit) -> Vec<(usize, Fit)> {
-        let fits = match self {
+    /// The fit of each product. `whole` is from `fits`.
+    fn all_parts(&self, kernel: &Kernel, whole: &Fit) -> Vec<Fit> {
+        match self {
             Self::Listed(products) => products.iter().flat_map(|product| self.fit(kernel, product)).collect(),
             _ => vec![whole.clone()],
-        };
-        fits.into_iter().enumerate().filter(|(_, fit)| !fit.problem.is_empty()).collect()
+        }
+    }
+
+    /// Those that are not empty.
+    fn parts(&self, kernel: &Kernel, whole: &Fit) -> Vec<Fit> {
+        self.all_parts(kernel, whole).into_iter().filter(|fit| !fit.problem.is_empty()).collect()
     }
 }
 
@@ -85,7 +77,7 @@ impl Planner for Groups {
             u64::from(m.div_ceil(tile.m)) * u64::from(with_rows + (n - with_rows) / tile.n)
         };
         let parts = self.parts(kernel, fit).into_iter();
-        let most = parts.map(|(_, part)| most_tiles(part.problem)).fold(0, u64::saturating_add);
+        let most = parts.map(|part| most_tiles(part.problem)).fold(0, u64::saturating_add);
         let tiles = if most > capacity.into() { most.min(MAX_TILES).next_multiple_of(capacity.into()) } else { most };
         if tiles >= MAX_TILES {
             return Err(Refusal::Limit("the groups have 2^31 tiles or more; make several calls"));

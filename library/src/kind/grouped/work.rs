@@ -20,12 +20,12 @@ fn groups_and_tiles(problem: &Problem, tile_n: f64) -> (f64, f64) {
 }
 
 /// That of a batch of average groups.
-pub fn expected(plan: &Plan, parts: &[(usize, Fit)]) -> Work {
+pub fn expected(plan: &Plan, parts: &[Fit]) -> Work {
     let (mut work, tile, step) = (Work::of_gemm(plan), plan.tiling.tile, f64::from(WIDTH_STEP));
     let [mut groups, mut across, mut rows, mut columns, mut tiles, mut k_tiles] = [0.0; 6];
     let [a, b] = &mut work.loads;
     (a.bytes, b.bytes, work.c_bytes, work.d_bytes) = (0.0, 0.0, 0.0, 0.0);
-    for (_, Fit { problem, .. }) in parts {
+    for Fit { problem, .. } in parts {
         let (own_groups, own_across) = groups_and_tiles(problem, tile.n.into());
         let own_tiles = own_across * f64::from(problem.m.div_ceil(tile.m));
         (groups, across, tiles) = (groups + own_groups, across + own_across, tiles + own_tiles);
@@ -52,7 +52,7 @@ pub fn expected(plan: &Plan, parts: &[(usize, Fit)]) -> Work {
         busiest_items,
         busiest_k_tiles: (busiest_items * k_tiles).max(work.k_tiles) / slices,
         sink: Sink::Vector { repeats: 1.0 },
-        repacks: Work::repacks(parts.iter().map(|(_, fit)| fit)),
+        repacks: Work::repacks(parts.iter()),
         ..work
     }
 }

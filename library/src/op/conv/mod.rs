@@ -3,8 +3,8 @@
 mod pieces;
 mod shape;
 
-use falchion_core::params::{ALONG_NOTHING, VECTOR_BIAS};
-use falchion_core::{ConvKind, Format, Layout};
+use falchion_core::params::VECTOR_BIAS;
+use falchion_core::{Axis, ConvKind, Format, Layout, Stores};
 pub use shape::{ConvMode, ConvShape};
 
 use super::gemm::Source;
@@ -96,6 +96,31 @@ impl<'a> Conv<'a> {
         Self { product: self.product.choice(choice), ..self }
     }
 
+    /// Uses the epilogue of this name from a spec. Its rows and columns are those of the result as a matrix.
+    pub fn custom(self, name: &'a str) -> Self {
+        Self { product: self.product.custom(name), ..self }
+    }
+
+    /// As [`Gemm::vector`].
+    pub fn vector(self, name: &'a str, vector: Matrix<'a>) -> Self {
+        Self { product: self.product.vector(name, vector), ..self }
+    }
+
+    /// As [`Gemm::scalar`].
+    pub fn scalar(self, name: &'a str, value: f64) -> Self {
+        Self { product: self.product.scalar(name, value), ..self }
+    }
+
+    /// As [`Gemm::matrix`], but laid out like the result.
+    pub fn matrix(self, name: &'a str, matrix: Matrix<'a>) -> Self {
+        Self { product: self.product.matrix(name, matrix), ..self }
+    }
+
+    /// As [`Gemm::output`], but laid out like the result.
+    pub fn output(self, name: &'a str, output: MatrixMut<'a>) -> Self {
+        Self { product: self.product.output(name, output), ..self }
+    }
+
     fn check(&self, geometry: &Geometry<usize>) -> Result<()> {
         let Gemm { a, b, c, d: MatrixMut(d), epilogue, .. } = &self.product;
         let shapes = as_operands(geometry.pass, shape::matrices(geometry));
@@ -106,8 +131,16 @@ impl<'a> Conv<'a> {
         if let Source::Separate(source) = c {
             check_tensor(source, shapes[2], "source")?;
             let (own, wanted) = (source.dtype, d.dtype);
-            ensure!(own == wanted, "source", "it is {own}, but it must have {}'s type, {wanted}", names[2]);
+            let may_differ = epilogue.custom.is_some();
+            ensure!(
+                own == wanted || may_differ,
+                "source",
+                "it is {own}, but it must have {}'s type, {wanted}",
+                names[2]
+            );
         }
+        epilogue.named.matrices.iter().try_for_each(|(_, matrix)| check_tensor(matrix, shapes[2], "matrix"))?;
+        epilogue.named.outputs.iter().try_for_each(|(_, output)| check_tensor(&output.0, shapes[2], "output"))?;
         if let Some(bias) = &epilogue.vectors[VECTOR_BIAS as usize] {
             ensure!(geometry.pass != ConvKind::Wgrad, "bias", "a filter's gradient has none; leave it out");
             let (Shape { rows, columns, .. }, channels) = (bias.shape, d.shape.columns);
@@ -144,11 +177,13 @@ impl<'a> Conv<'a> {
             accumulation,
             a: operand(a, a_shape, a_offset),
             b: operand(b, b_shape, b_offset),
-            c: self.product.source(false).map(|source| operand(source, d_shape, d_offset)),
-            is_c_optional: false,
+            up: None,
+            gate: None,
+            c: self.product.source(epilogue.custom.is_some()).map(|source| operand(source, d_shape, d_offset)),
+            is_c_optional: epilogue.custom.is_some() && epilogue.beta == 0.0,
             d: operand(d, d_shape, d_offset),
             effort: epilogue.effort(),
-            custom: None,
+            custom: epilogue.custom.map(str::to_owned),
             pieces: None,
         };
         // A bias has a value for each channel, so every piece has all of it.
@@ -228,15 +263,33 @@ impl sealed::Lower for Conv<'_> {
     }
 
     fn bind<'s>(&'s self, problem: &Problem, kernel: &Kernel, uses: &mut Uses<'s>) -> Result<Bindings> {
-        let Gemm { a, b, d: MatrixMut(d), .. } = &self.product;
-        let tensors = [&a.memory, &b.memory, &d.memory].into_iter().zip(names(self.geometry.clone()?.pass));
+        let (Gemm { a, b, d: MatrixMut(d), .. }, geometry) = (&self.product, self.geometry.clone()?);
+        let custom = kernel.instance().epilogue.as_ref();
+        if let Some(custom) = custom {
+            // A pointwise convolution may have been given a GEMM's kernel.
+            let (name, has_rows) = (&custom.name, custom.vectors.iter().any(|vector| vector.axis == Axis::PerRow));
+            ensure!(
+                custom.pairing.is_none() && !custom.reduces(),
+                "custom",
+                "`{name}` has pairs or reductions, which a convolution cannot; run it as a `Gemm`"
+            );
+            ensure!(
+                problem.pieces.is_none() || !has_rows,
+                "custom",
+                "`{name}` has a value for each pixel, and this convolution is too large for that; make several calls"
+            );
+        }
+        let stored = custom.is_none_or(|custom| custom.stores != Stores::Nothing).then_some(&d.memory);
+        let tensors = [&a.memory, &b.memory].into_iter().chain(stored).zip(names(geometry.pass));
         for (memory, name) in tensors.chain(self.product.source(false).map(|source| (&source.memory, "source"))) {
             uses.admit(memory, name)?;
         }
-        let mut bindings = self.product.bind(problem, kernel, uses)?;
-        // Each group has its own run of the channels.
-        let bias = &mut bindings.vectors[VECTOR_BIAS as usize];
-        bias.batch_stride = if bias.along == ALONG_NOTHING { 0 } else { problem.n.into() };
-        Ok(bindings)
+        // Each group has its own run of the channels, or of a filter's rows.
+        let steps = match geometry.pass {
+            _ if geometry.groups == 1 => [0, 0],
+            ConvKind::Wgrad => [problem.m, 0],
+            _ => [0, problem.n],
+        };
+        Ok(self.product.bind(problem, kernel, uses)?.in_blocks(steps))
     }
 }

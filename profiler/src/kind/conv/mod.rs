@@ -5,11 +5,13 @@ mod arguments;
 use anyhow::Result;
 use falchion::{ConvKind, DataType, Instance, Kind};
 
+use super::gemm::{custom_epilogue, is_custom_epilogue};
 use super::{Facts, OperationProfiler, Refusal, Vendor, Work, product, require};
 use crate::argument::{Argument, Element, Problem, Value, type_name};
 use crate::cells::Cells;
 use crate::engine::Workload;
 use crate::engine::conv::{Axis, Case};
+use crate::engine::gemm::Custom;
 use crate::text::lossless;
 
 /// x, w and y.
@@ -68,8 +70,8 @@ impl OperationProfiler for Profiler {
         self.facts
     }
 
-    fn check_name(&self, argument: &Argument, name: &str, _instances: &[&Instance]) -> Result<()> {
-        if argument.name == "epilogue" {
+    fn check_name(&self, argument: &Argument, name: &str, instances: &[&Instance]) -> Result<()> {
+        if argument.name == "epilogue" && !is_custom_epilogue(name, instances) {
             self.case(&Problem::default()).with_epilogue(name)?;
         }
         Ok(())
@@ -90,8 +92,13 @@ impl OperationProfiler for Profiler {
                 return Err(Refusal::Operand(place, format!("--{name}={tensor}")));
             }
         }
-        let epilogue = problem.word("epilogue").unwrap_or("none");
-        let pass = case.pass;
+        let custom = instance.and_then(custom_epilogue);
+        let (epilogue, pass) = (custom.as_deref().or(problem.word("epilogue")).unwrap_or("none"), case.pass);
+        if custom.is_some() {
+            require(problem, "epilogue", &Value::Word(epilogue.into())).map_err(|flag| Refusal::Operand(4, flag))?;
+            case.epilogue.custom = instance.and_then(Custom::of_instance);
+            return Ok(self.describe(&case, epilogue));
+        }
         let mut case = (case.with_epilogue(epilogue))
             .map_err(|_| Refusal::Operand(4, format!("--epilogue={epilogue}, which {pass} does not take")))?;
         // That is the only way in which cuDNN adds to a bare convolution.

@@ -35,7 +35,7 @@ impl OperationProfiler for Profiler {
     fn check_name(&self, argument: &Argument, name: &str, instances: &[&Instance]) -> Result<()> {
         if argument.name == arguments::WEIGHTS.name {
             packing(name)?;
-        } else if !instances.iter().any(|instance| custom_epilogue(instance).is_some_and(|custom| custom == name)) {
+        } else if !is_custom_epilogue(name, instances) {
             unbound_case(&Problem::default(), [1; 3], DataType::F32).with_epilogue(name)?;
         }
         Ok(())
@@ -89,11 +89,12 @@ pub(super) fn settled(
     let custom = instance.and_then(custom_epilogue);
     let has_source = problem.tensor("C").element != Element::Void;
     let word = |word: &str| Value::Word(word.into());
+    let mut c = Operand { dtype: case.c_type(), ..case.d };
     let filters = [
         require(problem, "gemm_kind", &word(gemm_kind)),
         settle(problem, "A", &mut case.a),
         settle(problem, "B", &mut case.b).and_then(|()| require_dense(problem, &case)),
-        if has_source { settle(problem, "C", &mut case.d) } else { Ok(()) },
+        if has_source { settle(problem, "C", &mut c).map(|()| case.d.layout = c.layout) } else { Ok(()) },
         settle(problem, "D", &mut case.d),
         require(problem, "accumulation", &word(case.accumulation.name()))
             .and_then(|()| require(problem, "weights", &word(case.weights.map_or(DENSE, Weights::name)))),
@@ -119,7 +120,7 @@ pub(super) fn settled(
     if has_source && problem.tensor("C").layout.is_some_and(|layout| layout != case.d.layout) {
         return Err(Refusal::Operand(9, format!("--C={}, since C is laid out like D", problem.tensor("C"))));
     }
-    let source = if has_source { Element::Of(case.d.dtype) } else { Element::Void };
+    let source = if has_source { Element::Of(case.c_type()) } else { Element::Void };
     Ok(describe(&case, source, epilogue))
 }
 
@@ -134,7 +135,11 @@ pub fn case(work: &serde_json::Value) -> Case {
     Case::deserialize(work).expect("`describe` made it from a case")
 }
 
-fn custom_epilogue(instance: &Instance) -> Option<String> {
+pub(super) fn is_custom_epilogue(name: &str, instances: &[&Instance]) -> bool {
+    instances.iter().any(|instance| custom_epilogue(instance).is_some_and(|custom| custom == name))
+}
+
+pub(super) fn custom_epilogue(instance: &Instance) -> Option<String> {
     instance.epilogue.as_ref().map(|epilogue| epilogue.name.to_lowercase())
 }
 
@@ -142,7 +147,8 @@ fn custom_epilogue(instance: &Instance) -> Option<String> {
 pub(super) fn kernel_case(problem: &Problem, instance: &Instance, sizes: [u64; 3]) -> Case {
     let case = Case::of_instance(instance, sizes);
     let asked = problem.tensor("D").layout.or(problem.tensor("C").layout);
-    let swaps = case.weights.is_none() && asked.is_some_and(|layout| layout != case.d.layout);
+    let swaps =
+        case.weights.is_none() && case.pairing().is_none() && asked.is_some_and(|layout| layout != case.d.layout);
     if swaps { case.with_operands_swapped() } else { case }
 }
 
@@ -209,7 +215,11 @@ pub fn describe(case: &Case, source: Element, epilogue: &str) -> Work {
         case: super::encode(case),
         summary: case.to_string(),
         arguments: Cells::from_iter(arguments),
-        bytes: total(&[&[width(&case.a), m, k], &[width(&case.b), n, k], &[passes, width(&case.d), m, n]]),
+        bytes: total(&[
+            &[width(&case.a), m, k],
+            &[width(&case.b), n, k],
+            &[passes, width(&case.d), m, case.output().columns],
+        ]),
         flops: total(&[&[2, m, n, k], &[2, m, n]]),
         moved_bytes: case.bytes() as u64,
         math_flops: total(&[&[2, m, n, k]]),

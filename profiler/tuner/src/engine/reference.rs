@@ -31,6 +31,11 @@ impl Expected {
         });
         Self { values, allowed }
     }
+
+    /// An element's value and allowed error.
+    pub fn at(&self, position: [u64; 3]) -> (f64, f64) {
+        (self.values.at(position), self.allowed[self.values.tensor.offset(position) as usize])
+    }
 }
 
 /// Expected values in device memory.

@@ -32,6 +32,10 @@ pub enum Role {
     ScaleD,
     /// A vector of a custom epilogue.
     Custom(usize),
+    /// One of its matrices.
+    Matrix(usize),
+    /// One of its outputs.
+    Output(usize),
     /// An operand that only one kind has.
     Named(&'static str),
     /// One of many such.
@@ -42,6 +46,8 @@ impl fmt::Display for Role {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Custom(index) => write!(f, "Vector{index}"),
+            Self::Matrix(index) => write!(f, "Matrix{index}"),
+            Self::Output(index) => write!(f, "Output{index}"),
             Self::Named(name) => f.write_str(name),
             Self::Nth(name, index) => write!(f, "{name}{index}"),
             other => fmt::Debug::fmt(other, f),
@@ -62,9 +68,16 @@ impl Role {
             Self::ScaleB => "ScaleB",
             Self::ScaleD => "ScaleD",
             Self::Custom(slot) => ["VectorA", "VectorB", "VectorC", "VectorD"][slot],
+            Self::Matrix(slot) => ["MatrixA", "MatrixB", "MatrixC", "MatrixD", "MatrixE", "MatrixF"][slot],
+            Self::Output(slot) => ["OutputA", "OutputB", "OutputC", "OutputD", "OutputE", "OutputF"][slot],
             Self::Named(name) | Self::Nth(name, _) => name,
         };
         Self::Nth(name, index)
+    }
+
+    /// Whether a product's operand in this role is written.
+    pub fn is_output(self) -> bool {
+        matches!(self, Self::D | Self::Output(_))
     }
 
     /// The values of an input in this role.
@@ -79,6 +92,7 @@ impl Role {
             Self::ScaleB => data.scale_recipe(5),
             Self::ScaleD => data.scale_recipe(6),
             Self::Custom(index) => data.recipe(7 + index, dtype),
+            Self::Matrix(index) | Self::Output(index) => data.recipe(11 + index, dtype),
             Self::Named(name) => data.recipe(number(name), dtype),
             Self::Nth(name, index) => data.recipe(number(name) + index, dtype),
         }

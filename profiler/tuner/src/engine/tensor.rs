@@ -166,9 +166,10 @@ impl HostTensor {
         self.values[self.tensor.offset(position) as usize]
     }
 
-    /// The value of a vector or scalar that is repeated over the rows and columns that it lacks.
-    pub fn broadcast(&self, [_, row, column]: [u64; 3]) -> f64 {
-        self.at([0, row.min(self.tensor.rows - 1), column.min(self.tensor.columns - 1)])
+    /// The same where it is repeated over the matrices, rows and columns that it lacks.
+    pub fn broadcast(&self, [batch, row, column]: [u64; 3]) -> f64 {
+        let Tensor { count, rows, columns, .. } = self.tensor;
+        self.at([batch.min(count - 1), row.min(rows - 1), column.min(columns - 1)])
     }
 
     /// Writes `<prefix>_<name>.mat`: comma-separated rows, with a blank line between matrices.

@@ -149,6 +149,16 @@ impl Planner for Im2col {
         Work { sink: Sink::Vector { repeats: f64::from(windows.scatter.phases) / work.batch_count }, ..work }
     }
 
+    /// The taps of a filter's gradient may have become its batch.
+    fn rebind(&self, plan: &Plan, bindings: Bindings) -> Bindings {
+        let Problem { n, batch_count, .. } = plan.fit.problem;
+        if self.0.pass == ConvKind::Wgrad && self.0.groups == 1 && batch_count > 1 {
+            bindings.in_blocks([0, n])
+        } else {
+            bindings
+        }
+    }
+
     fn reduction_arguments(&self, bindings: &Bindings, params: SplitKReduction) -> Arguments {
         super::reduction_arguments(&self.0, bindings, params)
     }
@@ -176,8 +186,6 @@ impl Planner for Im2col {
             ConvKind::Dgrad => {
                 maps = gather(bindings.a, types.a, a).into();
                 maps.push(Some(filter(self.0.c, a.line_elements / b.sharers)));
-                // Every phase has the same bias.
-                base.epilogue.vectors.iter_mut().for_each(|vector| vector.batch_stride = 0);
             }
             ConvKind::Wgrad => maps[2..4].copy_from_slice(&gather(bindings.b, types.b, b)),
         }

@@ -76,7 +76,7 @@ pub struct Case {
     pub beta: f64,
     /// Whether C is D.
     pub in_place: bool,
-    /// A bias for each of D's channels, an activation and a residual.
+    /// A bias for each of D's channels, an activation and a residual; or a spec's own.
     pub epilogue: Epilogue,
 }
 
@@ -112,8 +112,8 @@ impl Case {
         let gemm::Case { beta, epilogue, .. } = self.product().with_epilogue(words)?;
         let refuse = |why| Err(Error::Invalid(format!("epilogue `{}`: {why}", words.trim())));
         let is_scaled = epilogue.scale_a.or(epilogue.scale_b).or(epilogue.scale_d).is_some();
-        if is_scaled || epilogue.bias.is_some_and(|bias| bias.along != Along::Columns) {
-            return refuse("a convolution takes only beta, bias, relu, gelu, silu and residual");
+        if is_scaled || epilogue.gate.is_some() || epilogue.bias.is_some_and(|bias| bias.along != Along::Columns) {
+            return refuse("a convolution takes only beta, bias, relu, gelu, gelu_erf, silu and residual");
         }
         if epilogue.bias.is_some() && self.pass == ConvKind::Wgrad {
             return refuse("a filter's gradient has no bias; leave it out");
@@ -193,6 +193,7 @@ impl fmt::Display for Case {
             epilogue.bias.map(|bias| format!("bias={}", bias.dtype)),
             epilogue.activation.map(|activation| activation.to_string()),
             epilogue.residual.then(|| "residual".into()),
+            epilogue.definition().map(|custom| custom.name.to_string()),
         ];
         let [x, w, y] = [sizes(|axis| axis.input), sizes(|axis| axis.filter), sizes(Axis::output)];
         write!(f, "{pass} {input} x={n}x{x}x{c} w={k}x{w}x{} y={n}x{y}x{k}", self.group_channels()[0])?;

@@ -111,6 +111,7 @@ impl<'s> Convolution<'s> {
         let (epilogue, is_apart) = (&case.epilogue, case.beta != 0.0 && !case.in_place);
         let has_bias = case.pass == ConvKind::Fprop && epilogue.bias.is_some_and(|bias| bias.dtype == case.output);
         let activation = match epilogue.activation {
+            _ if epilogue.has_expression() => return lacks("such epilogue"),
             None if epilogue.bias.is_none() && !is_apart => None,
             None if has_bias => Some(ACTIVATION_IDENTITY),
             Some(Activation::Relu) if has_bias && !epilogue.residual => Some(ACTIVATION_RELU),

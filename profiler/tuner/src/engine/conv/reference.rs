@@ -4,7 +4,7 @@ use falchion::{ConvKind, ConvMode, DataType, Layout};
 
 use super::{Axis, Case};
 use crate::engine::Result;
-use crate::engine::gemm::reference::device::GemmReference;
+use crate::engine::gemm::reference::device::{self, GemmReference};
 use crate::engine::gemm::tolerance::ErrorModel;
 use crate::engine::gemm::{self, Role};
 use crate::engine::gpu::Gpu;
@@ -31,7 +31,7 @@ struct Parameters {
     taps: u64,
     axes: [[u64; 6]; 3],
 }
-const _: () = assert!(size_of::<Parameters>() == 936);
+const _: () = assert!(size_of::<Parameters>() == 944);
 
 fn error_model(case: &Case, accuracy: Accuracy) -> ErrorModel {
     let mut model = ErrorModel::new(&case.product(), accuracy);
@@ -42,13 +42,25 @@ fn error_model(case: &Case, accuracy: Accuracy) -> ErrorModel {
     model
 }
 
-/// Enqueues `cuda/conv_reference.cu`.
-pub(super) fn on_device(gpu: &Gpu, case: &Case, locate: Locate, accuracy: Option<Accuracy>) -> Result<Reference> {
-    let whole = case.product();
-    let reference = Reference::allocate(gpu, whole.output(), accuracy.is_some())?;
-    if whole.output().elements() == 0 {
-        return Ok(reference);
+/// Enqueues each output's reference.
+pub(super) fn on_device(gpu: &Gpu, case: &Case, locate: Locate, accuracy: Option<Accuracy>) -> Result<Vec<Reference>> {
+    let (whole, model) = (case.product(), error_model(case, accuracy.unwrap_or(Accuracy::Strict)));
+    let targets = device::allocate(gpu, &whole, &whole.outputs(), accuracy)?;
+    if whole.output().elements() > 0 {
+        let built_in = |whole: &_, target: &_| convolve(gpu, (case, whole), locate, target, model);
+        device::compute_with(gpu, (&whole, 0), locate, &targets, model, built_in)?;
     }
+    Ok(targets)
+}
+
+/// Enqueues `cuda/conv_reference.cu`, with the built-in formula of `whole`.
+fn convolve(
+    gpu: &Gpu,
+    (case, whole): (&Case, &gemm::Case),
+    locate: Locate,
+    reference: &Reference,
+    model: ErrorModel,
+) -> Result<()> {
     // Each group has a run of a filter gradient's rows, or of any other result's columns.
     let (count, is_stacked) = (case.groups, case.pass == ConvKind::Wgrad);
     let by_group = |DeviceTensor { tensor, address }| {
@@ -59,14 +71,13 @@ pub(super) fn on_device(gpu: &Gpu, case: &Case, locate: Locate, accuracy: Option
         };
         DeviceTensor { tensor, address }
     };
-    let target = Reference { expected: by_group(reference.expected), buffers: Vec::new(), ..reference };
+    let target = Reference { expected: by_group(reference.expected), buffers: Vec::new(), ..*reference };
     let Tensor { rows: m, columns: n, .. } = target.expected.tensor;
-    let group = gemm::Case { m, n, batch_count: count, ..whole };
+    let group = gemm::Case { m, n, batch_count: count, ..whole.clone() };
     let locate = |role| locate(role).map(|it| if matches!(role, Role::A | Role::B) { it } else { by_group(it) });
 
-    let model = error_model(case, accuracy.unwrap_or(Accuracy::Strict));
     let product = GemmReference::new(&group, &locate, &target, model)?;
-    let terms = if case.alpha == 0.0 { 0 } else { group.k };
+    let terms = if whole.alpha == 0.0 { 0 } else { group.k };
     let mut axes = case.axes.iter().rev().copied();
     let axes = [(); 3].map(|()| axes.next().unwrap_or(Axis::new(1, 1, 0, 1)));
     let parameters = |product| Parameters {
@@ -80,11 +91,10 @@ pub(super) fn on_device(gpu: &Gpu, case: &Case, locate: Locate, accuracy: Option
     };
     if case.pass == ConvKind::Dgrad && n <= NARROW_CHANNELS {
         gpu.expect_seconds((count * m * n) as f64 * terms as f64 * 1e-9);
-        gpu.launch_over(c"conv_narrow_dgrad", count * m * n, &parameters(product))?;
+        gpu.launch_over(c"conv_narrow_dgrad", count * m * n, &parameters(product))
     } else {
-        product.launch(gpu, c"conv_reference", count, SLICE_TERMS, parameters)?;
+        product.launch(gpu, c"conv_reference", count, SLICE_TERMS, parameters)
     }
-    Ok(reference)
 }
 
 /// Every `[input pixel, tap, output pixel]` that meet within one image. Padding is real zeros, but has no gradient.
@@ -108,7 +118,7 @@ fn meetings(case: &Case) -> Vec<[u64; 3]> {
 }
 
 /// The definition, term by term.
-pub(super) fn on_host(case: &Case, inputs: &Operands, accuracy: Accuracy) -> Result<Expected> {
+pub(super) fn on_host(case: &Case, inputs: &Operands, accuracy: Accuracy) -> Result<Vec<Expected>> {
     let (product, model) = (case.product(), error_model(case, accuracy));
     let (left, right) = (&inputs[&Role::A].values, &inputs[&Role::B].values);
     let [channels, filters] = case.group_channels();
@@ -116,7 +126,7 @@ pub(super) fn on_host(case: &Case, inputs: &Operands, accuracy: Accuracy) -> Res
     let [pixels, taps, outputs] = sizes.map(|size| case.volume(size));
     // Each sum's total, its peak and its squared terms.
     let mut sums = vec![[0.0_f64; 3]; product.output().elements() as usize];
-    let meetings = if case.alpha == 0.0 { Vec::new() } else { meetings(case) };
+    let meetings = if case.alpha == 0.0 && case.epilogue.custom.is_none() { Vec::new() } else { meetings(case) };
     for (image, &[pixel, tap, output]) in (0..case.n).flat_map(|image| meetings.iter().map(move |it| (image, it))) {
         for filter in 0..case.k {
             let x = (pixel != PADDING).then(|| (image * pixels + pixel) * case.c + filter / filters * channels);
@@ -135,5 +145,5 @@ pub(super) fn on_host(case: &Case, inputs: &Operands, accuracy: Accuracy) -> Res
         let [total, peak, squares] = sums[(row * product.n + column) as usize];
         (total, model.bound(total, peak, squares))
     });
-    bare.finish(&product, inputs, model)
+    bare.finish((&product, 0), inputs, model)
 }

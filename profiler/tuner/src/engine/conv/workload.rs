@@ -64,7 +64,7 @@ impl Workload for Case {
     }
 
     fn bytes(&self) -> f64 {
-        self.slots().iter().filter(|slot| slot.role != Role::C || self.beta != 0.0).map(Slot::bytes).sum()
+        self.slots().iter().filter(|slot| slot.role != Role::C || self.product().reads_c()).map(Slot::bytes).sum()
     }
 
     fn is_exact(&self) -> bool {
@@ -73,29 +73,45 @@ impl Workload for Case {
 
     unsafe fn call(&self, choice: Choice, locate: Locate, verb: Verb) -> falchion::Result<()> {
         // The library takes lone matrices, which have no batch stride.
-        let locate =
-            |role| locate(role).map(|it| DeviceTensor { tensor: Tensor { batch_stride: 0, ..it.tensor }, ..it });
-        let [a, b, d] = [Role::A, Role::B, Role::D].map(|role| locate(role).expect("each has a slot"));
+        let find = |role| {
+            let found = locate(role).expect("each operand has a slot");
+            DeviceTensor { tensor: Tensor { batch_stride: 0, ..found.tensor }, ..found }
+        };
         // SAFETY: the caller's promise.
-        let ([a, b], d, [source, bias]) = unsafe {
-            ([a.matrix(), b.matrix()], d.matrix_mut(), [Role::C, Role::Bias].map(|role| Some(locate(role)?.matrix())))
+        let (input, output) = unsafe { (|role| find(role).matrix(), |role| find(role).matrix_mut()) };
+        let (product, a, b) = (self.product(), input(Role::A), input(Role::B));
+        let d = match locate(Role::D) {
+            Some(_) => output(Role::D),
+            None => MatrixMut::placeholder(self.output, Tensor { batch_stride: 0, ..product.output() }.shape()),
         };
         let conv = if self.axes.len() == 2 { self.bare::<2>(a, b, d) } else { self.bare::<3>(a, b, d) };
-        let mut conv = conv.alpha(self.alpha).precision(self.product().precision()).choice(choice);
-        if let Some(source) = source {
-            conv = if self.in_place { conv.accumulate(self.beta) } else { conv.add(self.beta, source) };
+        let mut conv = conv.alpha(self.alpha).precision(product.precision()).choice(choice);
+        for (role, ..) in product.operands() {
+            conv = match (role, self.epilogue.definition()) {
+                (Role::C, _) if self.in_place => conv.accumulate(self.beta),
+                (Role::C, _) => conv.add(self.beta, input(role)),
+                (Role::Bias, _) => conv.bias(input(role)),
+                (Role::Custom(slot), Some(custom)) => conv.vector(&custom.vectors[slot].name, input(role)),
+                (Role::Matrix(slot), Some(custom)) => conv.matrix(&custom.matrices[slot].name, input(role)),
+                (Role::Output(slot), Some(custom)) => conv.output(&custom.outputs[slot].name, output(role)),
+                _ => conv,
+            };
         }
-        conv = bias.into_iter().fold(conv, Conv::bias);
+        if let Some(custom) = &self.epilogue.custom {
+            let scalars = custom.definition().scalars.iter().zip(&custom.scalars);
+            conv =
+                scalars.fold(conv.custom(&custom.definition().name), |conv, (name, &value)| conv.scalar(name, value));
+        }
         conv = self.epilogue.activation.into_iter().fold(conv, Conv::activation);
         verb(&if self.epilogue.residual { conv.residual() } else { conv })
     }
 
     fn reference(&self, gpu: &Gpu, locate: Locate, accuracy: Option<Accuracy>) -> Result<Vec<Reference>> {
-        Ok(vec![reference::on_device(gpu, self, locate, accuracy)?])
+        reference::on_device(gpu, self, locate, accuracy)
     }
 
     fn host_reference(&self, inputs: &Operands, accuracy: Accuracy) -> Result<Vec<Expected>> {
-        Ok(vec![reference::on_host(self, inputs, accuracy)?])
+        reference::on_host(self, inputs, accuracy)
     }
 
     fn baselines<'s>(&self, bench: &Bench<'s>) -> Result<Vec<Baseline<'s>>> {

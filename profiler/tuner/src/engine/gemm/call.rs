@@ -3,7 +3,6 @@
 
 use falchion::{Accumulation, Choice, DataType, Gemm, Matrix, MatrixMut, Precision};
 
-use super::weights::PACKED;
 use super::{Case, Role, Source};
 use crate::engine::tensor::{DeviceTensor, Tensor};
 
@@ -32,12 +31,16 @@ impl Case {
     /// # Safety
     /// As [`Self::gemm`].
     pub unsafe fn gemm_on(&self, find: impl Fn(Role, Tensor) -> DeviceTensor) -> Gemm<'_> {
-        let start = |a, b, d| match self.weights {
-            None => Gemm::new(a, b, d),
-            Some(weights) => {
-                let packed = find(PACKED, self.packed_tensor(weights));
-                // SAFETY: the caller's promise.
-                Gemm::packed(a, unsafe { self.packed_at(weights, packed) }, d)
+        let mut forms = self.forms_of_b().iter().map(|&role| find(role, self.tensor_of_form()));
+        // SAFETY: the caller's promise.
+        let start = |a, b, d| unsafe {
+            match (forms.next(), self.weights) {
+                (None, _) => Gemm::new(a, b, d),
+                (Some(first), None) => forms.fold(Gemm::new(a, first.matrix(), d), |gemm, up| gemm.up(up.matrix())),
+                (Some(first), Some(weights)) => {
+                    let packed = |form| self.packed_at(weights, form);
+                    forms.map(packed).fold(Gemm::packed(a, packed(first), d), Gemm::packed_up)
+                }
             }
         };
         // SAFETY: the caller's promise.
@@ -56,29 +59,36 @@ impl Case {
         let operands = self.operands();
         let operand = |index: usize| find(operands[index].0, operands[index].2);
         // SAFETY: the caller's promise.
-        let (input, output) = unsafe { (|index| operand(index).matrix(), operand(2).matrix_mut()) };
+        let (input, output) = unsafe { (|index| operand(index).matrix(), |index| operand(index).matrix_mut()) };
+        let d = match operands.iter().position(|(role, ..)| *role == Role::D) {
+            Some(index) => output(index),
+            None => MatrixMut::placeholder(self.d.dtype, self.output().shape()),
+        };
 
-        let mut gemm = start(input(0), input(1), output).alpha(self.alpha).precision(self.precision());
-        let custom = self.epilogue.custom.as_ref();
+        let mut gemm = start(input(0), input(1), d).alpha(self.alpha).precision(self.precision());
         for (index, &(role, ..)) in operands.iter().enumerate() {
-            gemm = match (role, custom) {
+            gemm = match (role, self.epilogue.definition()) {
                 (Role::C, _) if self.c == Source::InPlace => gemm.accumulate(self.beta),
                 (Role::C, _) => gemm.add(self.beta, input(index)),
                 (Role::Bias, _) => gemm.bias(input(index)),
                 (Role::ScaleA, _) => gemm.scale_a(input(index)),
                 (Role::ScaleB, _) => gemm.scale_b(input(index)),
                 (Role::ScaleD, _) => gemm.scale_d(input(index)),
-                (Role::Custom(slot), Some(custom)) => gemm.vector(&custom.vectors[slot].0, input(index)),
+                (Role::Custom(slot), Some(custom)) => gemm.vector(&custom.vectors[slot].name, input(index)),
+                (Role::Matrix(slot), Some(custom)) => gemm.matrix(&custom.matrices[slot].name, input(index)),
+                (Role::Output(slot), Some(custom)) => gemm.output(&custom.outputs[slot].name, output(index)),
                 _ => gemm,
             };
         }
-        if let Some(activation) = self.epilogue.activation {
-            gemm = gemm.activation(activation);
-        }
+        gemm = match (self.epilogue.activation, self.epilogue.gate) {
+            (Some(activation), Some(pairing)) => gemm.gated(activation, pairing),
+            (activation, _) => activation.into_iter().fold(gemm, Gemm::activation),
+        };
         if self.epilogue.residual {
             gemm = gemm.residual();
         }
-        let Some(custom) = custom else { return gemm };
-        custom.scalars.iter().fold(gemm.custom(&custom.name), |gemm, (name, value)| gemm.scalar(name, *value))
+        let Some(custom) = &self.epilogue.custom else { return gemm };
+        let scalars = custom.definition().scalars.iter().zip(&custom.scalars);
+        scalars.fold(gemm.custom(&custom.definition().name), |gemm, (name, &value)| gemm.scalar(name, value))
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use falchion::__private::widest_accum;
-use falchion::{Accumulation, DataType, Instance, Layout, Weights};
+use falchion::{Accumulation, DataType, EpilogueMatrix, Instance, Layout, Pairing, Stores, Weights};
 use serde::{Deserialize, Serialize};
 
 use super::{Along, Custom, Epilogue, Role};
@@ -70,12 +70,24 @@ pub enum Source {
     InPlace,
 }
 
+/// How falchion gets the halves of B's columns.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Halves {
+    /// As one matrix.
+    #[default]
+    Together,
+    /// As two, of which the first has the lower address.
+    GateFirst,
+    /// As two, the other way round.
+    UpFirst,
+}
+
 /// D (m x n) = epilogue(A (m x k) · B (k x n)), for each matrix of a batch.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Case {
     /// Rows of D.
     pub m: u64,
-    /// Columns of D.
+    /// Columns of B. D has half as many if the epilogue makes one value of each pair.
     pub n: u64,
     /// The length of the sum.
     pub k: u64,
@@ -88,7 +100,10 @@ pub struct Case {
     /// How falchion gets B, if that is quantised.
     #[serde(with = "text::optional", default)]
     pub weights: Option<Weights>,
-    /// C, which has D's type.
+    /// Whether B comes in two.
+    #[serde(default)]
+    pub halves: Halves,
+    /// C, which has D's type unless a spec's epilogue gives it another.
     pub c: Source,
     /// D.
     pub d: Operand,
@@ -119,6 +134,7 @@ impl Case {
             a,
             b,
             weights: None,
+            halves: Halves::Together,
             c,
             d,
             accum,
@@ -134,14 +150,19 @@ impl Case {
         Some(widest_accum(input)).filter(|&widest| widest != accum && [input, accum] != [DataType::F16; 2])
     }
 
-    /// A product in a kernel's own types and layouts. Quantised weights are a caller's B, so their kernel swaps.
+    /// A product in a kernel's own types and layouts. Quantised weights are a caller's B, so their kernel swaps, as
+    /// does one that pairs its rows.
     pub fn of_instance(instance: &Instance, size: [u64; 3]) -> Self {
         let Instance { types, weights, layouts, accumulation, .. } = *instance;
         let [a, b, d] = [(types.a, layouts.a), (types.b, layouts.b), (types.d, layouts.d)];
         let [a, b, d] = [a, b, d].map(|(dtype, layout)| Operand::packed(dtype, layout));
-        let epilogue = Epilogue { custom: instance.epilogue.as_ref().map(Custom::from), ..Epilogue::default() };
+        let epilogue = Epilogue { custom: Custom::of_instance(instance), ..Epilogue::default() };
         let case = Self { accum: types.accum, weights, accumulation, epilogue, ..Self::new(size, a, b, d) };
-        if weights.is_some() { case.with_operands_swapped() } else { case }
+        if weights.is_some() || case.pairing().is_some() && d.layout == Layout::Column {
+            case.with_operands_swapped()
+        } else {
+            case
+        }
     }
 
     /// The same sizes in the types and layouts of Dᵀ = Bᵀ Aᵀ.
@@ -150,7 +171,12 @@ impl Case {
         Self { a: self.b.transposed(), b: self.a.transposed(), d: self.d.transposed(), ..self }
     }
 
-    /// Every operand that the case has, starting with A, B and D.
+    /// The columns that its epilogue takes together.
+    pub fn pairing(&self) -> Option<Pairing> {
+        self.epilogue.gate.or(self.epilogue.definition().and_then(|custom| custom.pairing))
+    }
+
+    /// Every operand that the case has.
     pub fn operands(&self) -> Vec<(Role, Operand, Tensor)> {
         let Self { m, n, k, batch_count, ref epilogue, .. } = *self;
         let matrix =
@@ -162,29 +188,60 @@ impl Case {
         };
         let c = match self.c {
             Source::Separate(c) => Some(c),
-            Source::Absent if !self.reads_c() => None,
-            Source::Absent | Source::InPlace => Some(self.d),
+            Source::Absent => self.reads_c().then_some(Operand { dtype: self.c_type(), ..self.d }),
+            Source::InPlace => Some(self.d),
         };
         let scales =
             [(Role::ScaleA, epilogue.scale_a), (Role::ScaleB, epilogue.scale_b), (Role::ScaleD, epilogue.scale_d)];
-        let custom = epilogue.custom.iter().flat_map(|custom| custom.vectors.iter().enumerate());
-        [matrix(Role::A, self.a, m, k), matrix(Role::B, self.b, k, n), matrix(Role::D, self.d, m, n)]
+        let columns = self.output().columns;
+        let mut all: Vec<_> = [matrix(Role::A, self.a, m, k), matrix(Role::B, self.b, k, n)]
             .into_iter()
-            .chain(c.map(|c| matrix(Role::C, c, m, n)))
+            .chain((epilogue.stores() != Stores::Nothing).then(|| matrix(Role::D, self.d, m, columns)))
+            .chain(c.map(|c| matrix(Role::C, c, m, columns)))
             .chain(epilogue.bias.map(|bias| vector(Role::Bias, bias.dtype, bias.along)))
             .chain(scales.into_iter().filter_map(|(role, along)| Some(vector(role, DataType::F32, along?))))
-            .chain(custom.map(|(index, &(_, along))| vector(Role::Custom(index), DataType::F32, along)))
-            .collect()
+            .collect();
+        let Some(custom) = &epilogue.custom else { return all };
+        let declared = |role, own: &EpilogueMatrix| {
+            let operand =
+                Operand { offset: custom.offset, ..Operand::packed(own.dtype.unwrap_or(self.d.dtype), self.d.layout) };
+            let (rows, columns) = own.size(m as usize, n as usize);
+            matrix(role, if custom.is_transposed { operand.transposed() } else { operand }, rows as u64, columns as u64)
+        };
+        let own = custom.definition();
+        all.extend(
+            own.vectors.iter().zip(0..).map(|(it, index)| vector(Role::Custom(index), DataType::F32, it.axis.into())),
+        );
+        let matrices = own.matrices.iter().zip(0..).filter(|(it, _)| it.name != "c");
+        all.extend(matrices.map(|(it, index)| declared(Role::Matrix(index), it)));
+        all.extend(own.outputs.iter().zip(0..).map(|(it, index)| declared(Role::Output(index), it)));
+        all
     }
 
     /// Whether the result depends on C.
     pub fn reads_c(&self) -> bool {
-        self.beta != 0.0 || self.epilogue.custom.as_ref().is_some_and(|custom| custom.needs_c)
+        self.beta != 0.0 || self.epilogue.custom.as_ref().is_some_and(|custom| custom.expression().needs_c())
+    }
+
+    /// The type that C must have.
+    pub fn c_type(&self) -> DataType {
+        let mut matrices = self.epilogue.definition().into_iter().flat_map(|custom| custom.matrices.iter());
+        matrices.find(|matrix| matrix.name == "c").and_then(|c| c.dtype).unwrap_or(self.d.dtype)
     }
 
     /// The shape of D.
     pub fn output(&self) -> Tensor {
-        self.d.tensor([self.batch_count, self.m, self.n])
+        self.d.tensor([self.batch_count, self.m, self.n / if self.epilogue.stores() == Stores::Half { 2 } else { 1 }])
+    }
+
+    /// That of each operand that a call writes.
+    pub fn outputs(&self) -> Vec<Tensor> {
+        self.operands().into_iter().filter(|(role, ..)| role.is_output()).map(|(.., tensor)| tensor).collect()
+    }
+
+    /// That of its sums, laid out like D.
+    pub(in crate::engine) fn product(&self) -> Tensor {
+        Tensor::packed(DataType::F64, self.d.layout, [self.batch_count, self.m, self.n])
     }
 
     /// The same case with bare accumulators for its result.
@@ -213,9 +270,11 @@ impl fmt::Display for Case {
             epilogue.scale_b.map(|along| format!("scale_b={along:?}")),
             epilogue.bias.map(|bias| format!("bias={}:{:?}", bias.dtype, bias.along)),
             epilogue.activation.map(|activation| activation.to_string()),
+            epilogue.gate.map(|pairing| format!("gate={pairing}")),
+            (self.halves != Halves::Together).then(|| format!("{:?}", self.halves)),
             epilogue.residual.then(|| "residual".into()),
             epilogue.scale_d.map(|along| format!("scale_d={along:?}")),
-            epilogue.custom.as_ref().map(|custom| custom.name.clone()),
+            epilogue.definition().map(|custom| custom.name.to_string()),
         ];
         write!(f, "{m}x{n}x{k}")?;
         parts.iter().flatten().try_for_each(|part| write!(f, " {part}"))

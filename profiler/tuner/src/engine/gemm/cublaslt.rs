@@ -40,6 +40,7 @@ impl<'a> Product<'a> {
         if case.output().elements() == 0 || case.k == 0 {
             return lacks("work to do on an empty product");
         }
+        let fused = fused(case)?;
         let swapped = case.d.layout == Layout::Row;
         let factors = if swapped { [Role::B, Role::A] } else { [Role::A, Role::B] };
         let [a, b, mut c, d] = matrices(factors, locate);
@@ -56,7 +57,7 @@ impl<'a> Product<'a> {
         let matmul = library.matmul(compute, scale, [describe(a)?, describe(b)?, describe(c)?, describe(d)?])?;
         matmul.set(CUBLASLT_MATMUL_DESC_TRANSA, i32::from(a.tensor.layout != case.d.layout))?;
         matmul.set(CUBLASLT_MATMUL_DESC_TRANSB, i32::from(b.tensor.layout != case.d.layout))?;
-        matmul.set(CUBLASLT_MATMUL_DESC_EPILOGUE, fused(case)?)?;
+        matmul.set(CUBLASLT_MATMUL_DESC_EPILOGUE, fused)?;
         if case.accumulation == Accumulation::Fast {
             matmul.set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, 1_i8)?;
         }
@@ -161,7 +162,7 @@ fn fused(case: &Case) -> Result<cublasLtEpilogue_t> {
     if epilogue.bias.is_some_and(|bias| bias.along != contiguous || bias.dtype != case.d.dtype) {
         return lacks("bias but of D's type along D's contiguous side");
     }
-    if epilogue.custom.is_some() || epilogue.scale_d.is_some() || (epilogue.residual && epilogue.activation.is_some()) {
+    if epilogue.has_expression() || epilogue.scale_d.is_some() || (epilogue.residual && epilogue.activation.is_some()) {
         return lacks("such epilogue");
     }
     match (epilogue.bias, epilogue.activation) {

@@ -1,13 +1,13 @@
 //! What a case does to its accumulators, and the words that `--epilogue` and suite files spell it with.
 
-use falchion::{Activation, Axis, CustomEpilogue, DataType, Layout, VectorInput};
-use falchion_generator::__private::Expression;
+use falchion::{Activation, Axis, CustomEpilogue, DataType, Layout, Pairing, Stores};
 use serde::{Deserialize, Serialize};
 
-use super::Case;
+use super::{Case, Custom, Halves};
 use crate::engine::{Error, Result, text};
 
-const WORDS: &str = "beta, bias, biasrow, biascolumn, relu, gelu, silu, residual, scale, scalerow, scalecolumn, scaled";
+const WORDS: &str = "beta, bias, biasrow, biascolumn, relu, gelu, silu, swiglu, geglu, erf, interleaved, apart, \
+                     residual, scale, scalerow, scalecolumn, scaled";
 
 /// The shape of a vector that is broadcast over D.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +20,12 @@ pub enum Along {
     Columns,
 }
 
+impl From<Axis> for Along {
+    fn from(axis: Axis) -> Self {
+        if axis == Axis::PerRow { Self::Rows } else { Self::Columns }
+    }
+}
+
 /// A vector that is added before the activation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bias {
@@ -30,55 +36,6 @@ pub struct Bias {
     pub dtype: DataType,
 }
 
-/// A spec's own epilogue, with values for its scalars. Its vectors are f32.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Custom {
-    /// The name that selects it.
-    pub name: String,
-    /// The expression.
-    pub expression: String,
-    /// The vectors that it reads.
-    pub vectors: Vec<(String, Along)>,
-    /// The scalars that it reads besides alpha and beta.
-    pub scalars: Vec<(String, f64)>,
-    /// Whether it reads C whatever beta is.
-    pub needs_c: bool,
-}
-
-impl From<&CustomEpilogue> for Custom {
-    /// Gives the scalars distinct values near 1.
-    fn from(epilogue: &CustomEpilogue) -> Self {
-        let along = |axis| if axis == Axis::PerRow { Along::Rows } else { Along::Columns };
-        Self {
-            name: epilogue.name.to_string(),
-            expression: epilogue.expression.to_string(),
-            vectors: epilogue.vectors.iter().map(|vector| (vector.name.to_string(), along(vector.axis))).collect(),
-            scalars: epilogue.scalars.iter().map(ToString::to_string).zip([0.75, 1.25, 0.5, 1.5]).collect(),
-            needs_c: Expression::parse(epilogue).is_ok_and(|expression| expression.needs_c()),
-        }
-    }
-}
-
-impl Custom {
-    pub(super) fn scalar_values(&self) -> Vec<f64> {
-        self.scalars.iter().map(|&(_, value)| value).collect()
-    }
-
-    pub(super) fn parse(&self) -> Result<Expression> {
-        let vector = |(name, along): &(String, Along)| {
-            let axis = if *along == Along::Rows { Axis::PerRow } else { Axis::PerColumn };
-            VectorInput::from_fields(name.clone().into(), axis)
-        };
-        let definition = CustomEpilogue::from_fields(
-            self.name.clone().into(),
-            self.expression.clone().into(),
-            self.vectors.iter().map(vector).collect(),
-            self.scalars.iter().map(|(name, _)| name.clone().into()).collect(),
-        );
-        Expression::parse(&definition).map_err(|error| Error::Invalid(error.to_string()))
-    }
-}
-
 /// D = scale_d · activation(alpha · scale_a · scale_b · A·B + beta · C + bias). Scales are f32.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Epilogue {
@@ -87,6 +44,9 @@ pub struct Epilogue {
     /// The activation.
     #[serde(with = "text::optional")]
     pub activation: Option<Activation>,
+    /// The pairs of columns, if the first of each is activated and multiplied by the second.
+    #[serde(with = "text::optional", default)]
+    pub gate: Option<Pairing>,
     /// Whether beta · C is added after the activation instead.
     pub residual: bool,
     /// A's scale: one value, or one for each row.
@@ -99,6 +59,23 @@ pub struct Epilogue {
     pub custom: Option<Custom>,
 }
 
+impl Epilogue {
+    /// The spec's own epilogue.
+    pub fn definition(&self) -> Option<&CustomEpilogue> {
+        self.custom.as_ref().map(Custom::definition)
+    }
+
+    /// Whether it is a spec's or a gate, which no vendor's library has.
+    pub fn has_expression(&self) -> bool {
+        self.custom.is_some() || self.gate.is_some()
+    }
+
+    /// What D gets.
+    pub fn stores(&self) -> Stores {
+        self.definition().map_or(if self.gate.is_some() { Stores::Half } else { Stores::All }, |custom| custom.stores)
+    }
+}
+
 impl Case {
     /// Adds the epilogue that `words` spells: `none`, or any of these joined by `_`.
     ///
@@ -109,6 +86,9 @@ impl Case {
     /// | `bias` | a bias of D's type along D's contiguous side |
     /// | `biasrow`, `biascolumn` | a bias for each row, or for each column |
     /// | `relu`, `gelu`, `silu` | the activation |
+    /// | `swiglu`, `geglu` | SiLU or GELU of the first half of the columns, times the second half |
+    /// | `erf` | after `gelu` or `geglu`: the exact GELU |
+    /// | `interleaved`, `apart` | after a gate: its halves take turns, or are two matrices |
     /// | `scale` | one scale for A and one for B |
     /// | `scalerow`, `scalecolumn` | a scale for each row of A, or for each column of B |
     /// | `scaled` | one scale for D |
@@ -135,6 +115,22 @@ impl Case {
                 "scalerow" => epilogue.scale_a = Some(Along::Rows),
                 "scalecolumn" => epilogue.scale_b = Some(Along::Columns),
                 "scaled" => epilogue.scale_d = Some(Along::Whole),
+                "swiglu" | "geglu" if epilogue.activation.is_some() => return refuse("give one activation".into()),
+                "swiglu" | "geglu" => {
+                    epilogue.activation = Some(if word == "swiglu" { Activation::Silu } else { Activation::Gelu });
+                    epilogue.gate = Some(Pairing::Halves);
+                }
+                "erf" if epilogue.activation == Some(Activation::Gelu) => {
+                    epilogue.activation = Some(Activation::GeluErf)
+                }
+                "erf" => return refuse("`erf` follows gelu or geglu".into()),
+                "interleaved" | "apart"
+                    if epilogue.gate != Some(Pairing::Halves) || self.halves != Halves::Together =>
+                {
+                    return refuse("one of `interleaved` and `apart` may follow swiglu or geglu".into());
+                }
+                "interleaved" => epilogue.gate = Some(Pairing::Adjacent),
+                "apart" => self.halves = Halves::GateFirst,
                 _ => match word.parse() {
                     Ok(_) if epilogue.activation.is_some() => return refuse("give one activation".into()),
                     Ok(activation) => epilogue.activation = Some(activation),

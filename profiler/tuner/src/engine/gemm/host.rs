@@ -18,12 +18,12 @@ use crate::engine::{Error, Result, Workload};
 /// Elements of all operands together. Each is held several times over, as an f64.
 const MAX_ELEMENTS: u64 = 1 << 27;
 
-/// Runs the case, and holds its D against the host's reference.
+/// Runs the case, and holds its first output against the host's reference.
 pub fn check(case: &Case, data: &DataOptions, options: &VerifyOptions) -> Result<Verification> {
     let operands = generate(case, data)?;
     let mut got = output(case, &operands)?;
     if let (Some(spoil), Some(last)) = (options.spoil, got.values.len().checked_sub(1)) {
-        got.values[last] = spoil.apply(case.d.dtype, got.values[last], &got);
+        got.values[last] = spoil.apply(got.tensor.dtype, got.values[last], &got);
     }
     verify(case, &operands, &got, options.tolerance)
 }
@@ -39,7 +39,7 @@ pub fn save_workspace(case: &Case, data: &DataOptions, prefix: &Path) -> Result<
     let operands = generate(case, data)?;
     operands.iter().try_for_each(|(role, input)| input.save(prefix, &role.to_string()))?;
     output(case, &operands)?.save(prefix, "D")?;
-    Expected::compute(case, &operands, ErrorModel::default())?.values.save(prefix, "Reference")
+    Expected::compute((case, 0), &operands, ErrorModel::default())?[0].values.save(prefix, "Reference")
 }
 
 /// The case's inputs, with the values that a GPU would be given.
@@ -50,7 +50,7 @@ pub fn generate(case: &Case, data: &DataOptions) -> Result<Operands> {
         let limit = format!("the host provider takes {MAX_ELEMENTS} elements in all, and this problem has {elements}");
         return Err(Error::Unsupported(limit));
     }
-    let inputs = case.operands().into_iter().filter(|&(role, ..)| role != Role::D);
+    let inputs = case.operands().into_iter().filter(|&(role, ..)| !role.is_output());
     Ok(inputs.map(|(role, _, tensor)| (role, role.recipe(data, tensor.dtype).generate(tensor))).collect())
 }
 
@@ -73,7 +73,7 @@ fn multiply_in<T: Copy + Into<f64> + 'static, R>(
     narrow: fn(f64) -> T,
 ) -> Result<(HostTensor, R)> {
     let [a, b] = [Role::A, Role::B].map(|role| &operands[&role]);
-    let d = case.output().repacked(DataType::F64);
+    let d = case.product();
     let [left, right] = [a, b].map(|input| input.values.iter().copied().map(narrow).collect::<Vec<T>>());
     let mut accumulators = vec![narrow(0.0); d.elements() as usize];
     let strides = |tensor: Tensor| [[0, 0, 1], [0, 1, 0]].map(|step| tensor.offset(step) as isize);
@@ -100,17 +100,19 @@ fn multiply_in<T: Copy + Into<f64> + 'static, R>(
     Ok((HostTensor { tensor: d, values: accumulators.into_iter().map(T::into).collect() }, found))
 }
 
-/// D as it would be stored.
+/// The first output as it would be stored.
 fn output(case: &Case, operands: &Operands) -> Result<HostTensor> {
     let (accumulators, ()) = multiply(case, operands, |_| Ok(()))?;
     let wrap = |sum: f64| if case.accum == DataType::S32 { (sum as i64 as i32).into() } else { sum };
-    let accumulators = Expected::from_fn(case.output(), |position| (wrap(accumulators.at(position)), 0.0));
-    let finished = accumulators.finish(case, operands, ErrorModel::default())?.values;
-    Ok(HostTensor::from_fn(finished.tensor.repacked(case.d.dtype), |_, at| round_to(case.d.dtype, finished.at(at))))
+    let accumulators = Expected::from_fn(case.product(), |position| (wrap(accumulators.at(position)), 0.0));
+    let finished = &accumulators.finish((case, 0), operands, ErrorModel::default())?[0].values;
+    let dtype = case.outputs()[0].dtype;
+    Ok(HostTensor::from_fn(finished.tensor.repacked(dtype), |_, at| round_to(dtype, finished.at(at))))
 }
 
-/// Holds a D against the host's reference, as falchion's own results are held.
+/// Holds the first output against the host's reference, as falchion's own results are held.
 pub fn verify(case: &Case, operands: &Operands, got: &HostTensor, tolerance: Tolerance) -> Result<Verification> {
-    let Expected { values, allowed } = Expected::compute(case, operands, ErrorModel::new(case, Accuracy::Strict))?;
-    Ok(Verification::on_host(got, &values, &allowed, tolerance))
+    let Expected { values, allowed } =
+        &Expected::compute((case, 0), operands, ErrorModel::new(case, Accuracy::Strict))?[0];
+    Ok(Verification::on_host(got, values, allowed, tolerance))
 }

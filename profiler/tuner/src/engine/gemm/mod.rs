@@ -3,6 +3,7 @@
 mod call;
 mod case;
 pub(super) mod cublaslt;
+mod custom;
 mod epilogue;
 #[cfg(feature = "host")]
 pub mod host;
@@ -11,7 +12,8 @@ pub(super) mod tolerance;
 mod weights;
 mod workload;
 
-pub use case::{Case, Operand, Source};
-pub use epilogue::{Along, Bias, Custom, Epilogue};
+pub use case::{Case, Halves, Operand, Source};
+pub use custom::Custom;
+pub use epilogue::{Along, Bias, Epilogue};
 
 pub use super::slot::Role;

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use falchion::{Activation, Choice, DataType, Kind, Types};
+use falchion::{Activation, Choice, DataType, Kind, Pairing, Types};
 
 use super::cublaslt::Product;
 use super::tolerance::ErrorModel;
@@ -27,8 +27,13 @@ impl Workload for Case {
         if !(self.alpha.is_finite() && self.beta.is_finite()) {
             return refuse(format!("alpha is {} and beta is {}; both must be finite", self.alpha, self.beta));
         }
-        if matches!(self.c, Source::Separate(c) if c.dtype != self.d.dtype) {
-            return refuse(format!("C must have D's type, which is {}", self.d.dtype));
+        if matches!(self.c, Source::Separate(c) if c.dtype != self.c_type()) {
+            return refuse(format!("C is of another type than it must have, which is {}", self.c_type()));
+        }
+        let run =
+            self.pairing().map_or(1, |pairing| if let Pairing::Apart(distance) = pairing { 2 * distance } else { 2 });
+        if !self.n.is_multiple_of(run.into()) {
+            return refuse(format!("n is {}, but the epilogue's pairs need a multiple of {run}", self.n));
         }
         let is_half = matches!(self.a.dtype, DataType::F16 | DataType::Bf16) && self.b.dtype == self.a.dtype;
         if self.weights.is_some() && !is_half {
@@ -41,15 +46,15 @@ impl Workload for Case {
     }
 
     fn slots(&self) -> Vec<Slot> {
-        let contents = |role| match (role, self.c) {
+        let contents = |role: Role| match (role, self.c) {
             (Role::D, Source::InPlace) => Contents::InPlace(Role::C),
-            (Role::D, _) => Contents::Output,
+            _ if role.is_output() => Contents::Output,
             _ => Contents::Drawn,
         };
         let operands = self.operands().into_iter();
         operands
             .map(|(role, operand, tensor)| Slot { offset: operand.offset, ..Slot::new(role, tensor, contents(role)) })
-            .chain(self.weights.map(|weights| self.packed_slot(weights)))
+            .chain(self.slots_of_forms())
             .collect()
     }
 
@@ -58,19 +63,19 @@ impl Workload for Case {
     }
 
     fn bytes(&self) -> f64 {
-        let is_read = |role| (role != Role::C || self.reads_c()) && (role != Role::B || self.weights.is_none());
+        let is_read = |role| (role != Role::C || self.reads_c()) && (role != Role::B || self.forms_of_b().is_empty());
         self.slots().iter().filter(|slot| is_read(slot.role)).map(Slot::bytes).sum()
     }
 
     fn is_exact(&self) -> bool {
         matches!(self.epilogue.activation, None | Some(Activation::Relu))
-            && self.epilogue.custom.is_none()
+            && !self.epilogue.has_expression()
             && self.weights.is_none()
             && (self.accum != DataType::F16 || self.k <= LONGEST_EXACT_F16_SUM)
     }
 
     fn prepare(&self, bench: &Bench) -> Result<()> {
-        self.quantise(bench, |role| role)
+        self.prepare_b(bench, |role| role)
     }
 
     #[expect(unsafe_code, reason = "views operands by their addresses")]
@@ -80,12 +85,12 @@ impl Workload for Case {
     }
 
     fn reference(&self, gpu: &Gpu, locate: Locate, accuracy: Option<Accuracy>) -> Result<Vec<Reference>> {
-        let target = reference::device::allocate(gpu, self, accuracy)?;
-        reference::device::compute(gpu, self, locate, &target, accuracy).map(|()| vec![target])
+        let targets = reference::device::allocate(gpu, self, &self.outputs(), accuracy)?;
+        reference::device::compute(gpu, (self, 0), locate, &targets, accuracy).map(|()| targets)
     }
 
     fn host_reference(&self, inputs: &Operands, accuracy: Accuracy) -> Result<Vec<Expected>> {
-        Ok(vec![Expected::compute(self, inputs, ErrorModel::new(self, accuracy))?])
+        Expected::compute((self, 0), inputs, ErrorModel::new(self, accuracy))
     }
 
     fn baselines<'s>(&self, bench: &Bench<'s>) -> Result<Vec<Baseline<'s>>> {

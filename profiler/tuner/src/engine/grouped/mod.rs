@@ -87,12 +87,16 @@ impl Case {
 fn is_stacked(case: &gemm::Case, role: Role) -> bool {
     let epilogue = &case.epilogue;
     let along = match role {
-        Role::A | Role::C | Role::D => return true,
+        Role::A | Role::C | Role::D | Role::Matrix(_) => return true,
         Role::Bias => epilogue.bias.map(|bias| bias.along),
         Role::ScaleA => epilogue.scale_a,
         Role::ScaleB => epilogue.scale_b,
         Role::ScaleD => epilogue.scale_d,
-        Role::Custom(slot) => epilogue.custom.as_ref().map(|custom| custom.vectors[slot].1),
+        Role::Custom(slot) => epilogue.definition().map(|custom| custom.vectors[slot].axis.into()),
+        Role::Output(slot) => match epilogue.definition().and_then(|custom| custom.outputs[slot].reduction) {
+            Some((_, axis)) => axis.map(Into::into),
+            None => return true,
+        },
         _ => None,
     };
     along == Some(gemm::Along::Rows)

@@ -8,7 +8,7 @@ use crate::engine::gemm::tolerance::ErrorModel;
 use crate::engine::gpu::Gpu;
 use crate::engine::measure::Accuracy;
 use crate::engine::reference::{Expected, Operands, Reference};
-use crate::engine::slot::{Contents, Role, Slot};
+use crate::engine::slot::{Contents, Slot};
 use crate::engine::tensor::{DeviceTensor, HostTensor, Tensor};
 use crate::engine::workload::{Baseline, Locate, Verb};
 use crate::engine::{Bench, Error, Result, Workload};
@@ -36,13 +36,17 @@ impl Group {
         })
     }
 
-    fn host_reference(&self, inputs: &Operands, accuracy: Accuracy) -> Result<Expected> {
+    fn host_reference(&self, inputs: &Operands, accuracy: Accuracy) -> Result<Vec<Expected>> {
         let own = self.case.operands().into_iter().filter_map(|(role, ..)| {
             let whole = inputs.get(&self.role(role))?;
             let (tensor, [batch, first_row, _]) = self.part(role, whole.tensor);
             Some((role, HostTensor::from_fn(tensor, |_, [_, row, column]| whole.at([batch, first_row + row, column]))))
         });
-        Expected::compute(&self.case, &own.collect(), ErrorModel::new(&self.case, accuracy))
+        Expected::compute(
+            (&self.case, self.first_row.unwrap_or(0)),
+            &own.collect(),
+            ErrorModel::new(&self.case, accuracy),
+        )
     }
 }
 
@@ -88,8 +92,10 @@ impl Workload for Case {
 
     fn prepare(&self, bench: &Bench) -> Result<()> {
         match self {
-            Self::Listed(_) => self.groups().iter().try_for_each(|it| it.case.quantise(bench, |role| it.role(role)))?,
-            Self::Stacked { stack, .. } => stack.quantise(bench, |role| role)?,
+            Self::Listed(_) => {
+                self.groups().iter().try_for_each(|it| it.case.prepare_b(bench, |role| it.role(role)))?
+            }
+            Self::Stacked { stack, .. } => stack.prepare_b(bench, |role| role)?,
         }
         let (Self::Stacked { rows, given, .. }, Some(vector)) = (self, bench.operand(ROWS, 0)) else { return Ok(()) };
         let values: Vec<_> = numbers(rows, *given).into_iter().map(|number| number as i32).collect();
@@ -129,26 +135,35 @@ impl Workload for Case {
             let own = |group: &Group| group.case.reference(gpu, &|role| group.operand(role, locate), accuracy);
             return Ok(self.groups().iter().map(own).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect());
         };
-        let whole = device::allocate(gpu, stack, accuracy)?;
-        for group in self.groups().into_iter().filter(|group| group.case.output().elements() > 0) {
-            let allowed = group.within(Role::D, DeviceTensor { address: whole.allowed, ..whole.expected }).address;
-            let expected = group.within(Role::D, whole.expected);
-            let target = Reference { expected, allowed: if whole.allowed == 0 { 0 } else { allowed }, buffers: vec![] };
-            device::compute(gpu, &group.case, &|role| group.operand(role, locate), &target, accuracy)?;
+        let outputs: Vec<_> = self.slots().into_iter().filter(Slot::is_output).collect();
+        let wholes =
+            device::allocate(gpu, stack, &outputs.iter().map(|slot| slot.tensor).collect::<Vec<_>>(), accuracy)?;
+        for group in self.groups() {
+            let target = |(slot, whole): (&Slot, &Reference)| {
+                let allowed =
+                    group.within(slot.role, DeviceTensor { address: whole.allowed, ..whole.expected }).address;
+                let expected = group.within(slot.role, whole.expected);
+                Reference { expected, allowed: if whole.allowed == 0 { 0 } else { allowed }, buffers: vec![] }
+            };
+            let (own, targets) = ((&group.case, group.first_row.unwrap_or(0)), outputs.iter().zip(&wholes).map(target));
+            device::compute(gpu, own, &|role| group.operand(role, locate), &targets.collect::<Vec<_>>(), accuracy)?;
         }
-        Ok(vec![whole])
+        Ok(wholes)
     }
 
     fn host_reference(&self, inputs: &Operands, accuracy: Accuracy) -> Result<Vec<Expected>> {
         let each =
             self.groups().iter().map(|group| group.host_reference(inputs, accuracy)).collect::<Result<Vec<_>>>()?;
-        let Self::Stacked { stack, .. } = self else { return Ok(each) };
-        let rows: Vec<_> = each.iter().flat_map(|own| (0..own.values.tensor.rows).map(move |row| (own, row))).collect();
-        Ok(vec![Expected::from_fn(stack.output(), |[_, row, column]| {
-            let (own, row) = rows[row as usize];
-            let index = own.values.tensor.offset([0, row, column]) as usize;
-            (own.values.values[index], own.allowed[index])
-        })])
+        let Self::Stacked { stack, rows, .. } = self else { return Ok(each.into_iter().flatten().collect()) };
+        let owners: Vec<_> = each.iter().zip(rows).flat_map(|(own, &m)| (0..m).map(move |row| (own, row))).collect();
+        let joined = |(index, slot): (usize, Slot)| {
+            Expected::from_fn(slot.tensor, |[batch, row, column]| {
+                let (own, row) =
+                    if is_stacked(stack, slot.role) { owners[row as usize] } else { (&each[batch as usize], row) };
+                own[index].at([0, row, column])
+            })
+        };
+        Ok(self.slots().into_iter().filter(Slot::is_output).enumerate().map(joined).collect())
     }
 
     fn baselines<'s>(&self, bench: &Bench<'s>) -> Result<Vec<Baseline<'s>>> {

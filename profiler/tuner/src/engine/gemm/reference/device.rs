@@ -4,14 +4,15 @@ use std::ffi::CStr;
 
 use falchion::DataType;
 
-use super::{Function, expression};
+use super::Function;
+use super::program::Program;
 use crate::engine::Result;
 use crate::engine::gemm::tolerance::ErrorModel;
 use crate::engine::gemm::{Case, Role};
 use crate::engine::gpu::Gpu;
 use crate::engine::measure::Accuracy;
 use crate::engine::reference::Reference;
-use crate::engine::tensor::{DeviceTensor, View};
+use crate::engine::tensor::{DeviceTensor, Tensor, View};
 use crate::engine::workload::Locate;
 
 /// `TILE` and `BLOCK_THREADS` of the kernel.
@@ -36,6 +37,7 @@ pub struct GemmReference {
     alpha: f64,
     beta: f64,
     activation: Function,
+    gate_distance: u64,
     residual: u64,
     sum_wraps: u64,
     epilogue_wraps: u64,
@@ -44,20 +46,23 @@ pub struct GemmReference {
     slice_length: u64,
     parts: u64,
 }
-const _: () = assert!(size_of::<GemmReference>() == 744);
+const _: () = assert!(size_of::<GemmReference>() == 752);
 
 impl GemmReference {
     /// The case's formula on the operands that `locate` finds, into `target`.
     pub fn new(case: &Case, locate: Locate, target: &Reference, model: ErrorModel) -> Result<Self> {
         let roles = [Role::A, Role::B, Role::C, Role::ScaleA, Role::ScaleB, Role::Bias, Role::ScaleD];
+        let is_read = |role| role != Role::ScaleD || case.epilogue.scale_d.is_some();
         Ok(Self {
-            inputs: roles.map(|role| locate(role).map(DeviceTensor::view).unwrap_or_default()),
+            inputs: roles
+                .map(|role| locate(role).filter(|_| is_read(role)).map(DeviceTensor::view).unwrap_or_default()),
             expected: target.expected.view(),
             allowed: target.allowed,
             size: [case.m, case.n, if case.alpha == 0.0 { 0 } else { case.k }],
             alpha: case.alpha,
             beta: case.beta,
             activation: Function::of(case.epilogue.activation)?,
+            gate_distance: case.epilogue.gate.map_or(0, |pairing| pairing.distance(case.n as usize) as u64),
             residual: case.epilogue.residual.into(),
             sum_wraps: (case.accum == DataType::S32).into(),
             epilogue_wraps: (case.d.dtype == DataType::S32).into(),
@@ -95,16 +100,38 @@ impl GemmReference {
     }
 }
 
-/// Room for the case's reference. A spec's own epilogue starts from sums in f64, so it always has tolerances.
-pub fn allocate(gpu: &Gpu, case: &Case, accuracy: Option<Accuracy>) -> Result<Reference> {
-    Reference::allocate(gpu, case.output(), accuracy.is_some() || case.epilogue.custom.is_some())
+/// Room for the reference of each of the case's `outputs`. An expression always has tolerances.
+pub fn allocate(gpu: &Gpu, case: &Case, outputs: &[Tensor], accuracy: Option<Accuracy>) -> Result<Vec<Reference>> {
+    let with_tolerances = accuracy.is_some() || case.epilogue.has_expression();
+    outputs.iter().map(|&output| Reference::allocate(gpu, output, with_tolerances)).collect()
 }
 
-/// Enqueues the case's formula, into such room or a part of it.
-pub fn compute(gpu: &Gpu, case: &Case, locate: Locate, target: &Reference, accuracy: Option<Accuracy>) -> Result<()> {
+/// Enqueues a GEMM's formula, into such room or a part of it. `first_row` is the index of its first.
+pub fn compute(
+    gpu: &Gpu,
+    (case, first_row): (&Case, u64),
+    locate: Locate,
+    targets: &[Reference],
+    accuracy: Option<Accuracy>,
+) -> Result<()> {
     let model = ErrorModel::new(case, accuracy.unwrap_or(Accuracy::Strict));
-    let custom = case.epilogue.custom.as_ref();
-    let product = GemmReference::new(&custom.map_or(case.clone(), |_| case.bare()), locate, target, model)?;
-    product.launch(gpu, c"gemm_reference", case.batch_count, LONG_SLICE, |product| product)?;
-    custom.map_or(Ok(()), |custom| expression::finish(gpu, (case, custom), locate, target, model))
+    compute_with(gpu, (case, first_row), locate, targets, model, |case, target| {
+        let product = GemmReference::new(case, locate, target, model)?;
+        product.launch(gpu, c"gemm_reference", case.batch_count, LONG_SLICE, |product| product)
+    })
+}
+
+/// The same for any product, whose sums and built-in formula `built_in` enqueues.
+pub fn compute_with(
+    gpu: &Gpu,
+    (case, first_row): (&Case, u64),
+    locate: Locate,
+    targets: &[Reference],
+    model: ErrorModel,
+    built_in: impl Fn(&Case, &Reference) -> Result<()>,
+) -> Result<()> {
+    let Some(program) = Program::of(case) else { return built_in(case, &targets[0]) };
+    let sums = Reference::allocate(gpu, case.product(), true)?;
+    built_in(&program.before, &sums)?;
+    program.on_device(gpu, locate, (&sums, first_row), targets, model)
 }

@@ -3,12 +3,12 @@
 use std::num::NonZero;
 
 use falchion::DataType;
-use falchion_generator::__private::Inputs;
 
+use super::program::Program;
 use super::{Function, GAP};
 use crate::engine::Result;
 use crate::engine::gemm::tolerance::ErrorModel;
-use crate::engine::gemm::{Case, Custom, Role};
+use crate::engine::gemm::{Case, Role};
 use crate::engine::reference::{Expected, Operands};
 use crate::engine::tensor::HostTensor;
 
@@ -18,25 +18,38 @@ const K_TILE: usize = 16;
 const PANEL: usize = 256;
 
 impl Expected {
-    /// A GEMM's whole formula.
-    pub(in crate::engine) fn compute(case: &Case, operands: &Operands, model: ErrorModel) -> Result<Self> {
+    /// A GEMM's whole formula, for each of its outputs. `first_row` is the index of its first.
+    pub(in crate::engine) fn compute(
+        (case, first_row): (&Case, u64),
+        operands: &Operands,
+        model: ErrorModel,
+    ) -> Result<Vec<Self>> {
         let rows = sum_rows(case, operands, model);
-        let sums = Self::from_fn(case.output(), |[batch, row, column]| {
+        let sums = Self::from_fn(case.product(), |[batch, row, column]| {
             rows[((batch * case.m + row) * case.n + column) as usize]
         });
-        sums.finish(case, operands, model)
+        sums.finish((case, first_row), operands, model)
     }
 
     /// Applies the case's epilogue to bare accumulators.
-    pub(in crate::engine) fn finish(&self, case: &Case, operands: &Operands, model: ErrorModel) -> Result<Self> {
-        let sum = |position| (self.values.at(position), self.allowed[self.values.tensor.offset(position) as usize]);
-        if let Some(custom) = &case.epilogue.custom {
-            return finish_custom(case, custom, operands, model, sum);
-        }
-        let function = Function::of(case.epilogue.activation)?;
-        Ok(Self::from_fn(case.output(), |position| {
+    pub(in crate::engine) fn finish(
+        &self,
+        (case, first_row): (&Case, u64),
+        operands: &Operands,
+        model: ErrorModel,
+    ) -> Result<Vec<Self>> {
+        let Some(program) = Program::of(case) else { return Ok(vec![self.built_in(case, operands, model)?]) };
+        let sums = self.built_in(&program.before, operands, model)?;
+        Ok(program.on_host(operands, (&sums, first_row), &case.outputs(), model))
+    }
+
+    fn built_in(&self, case: &Case, operands: &Operands, model: ErrorModel) -> Result<Self> {
+        let activation = Function::of(case.epilogue.activation)?;
+        let distance = case.epilogue.gate.map_or(u64::MAX, |pairing| pairing.distance(case.n as usize) as u64);
+        Ok(Self::from_fn(case.product(), |position| {
+            let function = if (position[2] / distance).is_multiple_of(2) { activation } else { Function::None };
             let vector = |role, absent| operands.get(&role).map_or(absent, |vector| vector.broadcast(position));
-            let (total, error) = sum(position);
+            let (total, error) = self.at(position);
             let c = if case.beta == 0.0 { 0.0 } else { operands[&Role::C].at(position) };
             let bias = vector(Role::Bias, 0.0);
             if case.d.dtype == DataType::S32 {
@@ -49,7 +62,7 @@ impl Expected {
             let (before, after) = if case.epilogue.residual { (0.0, source) } else { (source, -0.0) };
             let error = scale.abs() * error + model.epilogue * ((scale * total).abs() + source.abs() + bias.abs());
             let x = scale * total + bias + before;
-            let scale_d = vector(Role::ScaleD, 1.0);
+            let scale_d = case.epilogue.scale_d.map_or(1.0, |_| vector(Role::ScaleD, 1.0));
             (scale_d * (function.apply(x) + after), scale_d.abs() * model.activated(function, x, error, after))
         }))
     }
@@ -67,35 +80,9 @@ fn finish_integer(case: &Case, function: Function, terms: [f64; 3]) -> i32 {
     (if function == Function::Relu { x.max(0) } else { x }).wrapping_add(after)
 }
 
-/// Evaluates the spec's expression. Its slope is unknown, so it is evaluated at both ends of the
-/// sum's error too.
-fn finish_custom(
-    case: &Case,
-    custom: &Custom,
-    operands: &Operands,
-    model: ErrorModel,
-    sum: impl Fn([u64; 3]) -> (f64, f64),
-) -> Result<Expected> {
-    let (expression, scalars, reads_c) = (custom.parse()?, custom.scalar_values(), case.reads_c());
-    let mut vectors = vec![0.0; custom.vectors.len()];
-    Ok(Expected::from_fn(case.output(), |position| {
-        for (index, value) in vectors.iter_mut().enumerate() {
-            *value = operands[&Role::Custom(index)].broadcast(position);
-        }
-        let (total, error) = sum(position);
-        let c = if reads_c { operands[&Role::C].at(position) } else { 0.0 };
-        let inputs = Inputs { acc: total, c, alpha: case.alpha, beta: case.beta, vectors: &vectors, scalars: &scalars };
-        let value = expression.evaluate(&inputs);
-        let moved = |acc| (expression.evaluate(&Inputs { acc, ..inputs }) - value).abs();
-        let rounding = expression.error(&inputs, |x| model.activation * x.abs() + model.underflow);
-        let terms: f64 = [value, total, c].iter().chain(&vectors).map(|term| term.abs()).sum();
-        (value, moved(total - error).max(moved(total + error)) + rounding.min(model.expression * terms))
-    }))
-}
-
 /// Each sum and its allowed error, row by row, on every core.
 fn sum_rows(case: &Case, operands: &Operands, model: ErrorModel) -> Vec<(f64, f64)> {
-    let mut sums = vec![(0.0, 0.0); case.output().elements() as usize];
+    let mut sums = vec![(0.0, 0.0); case.product().elements() as usize];
     let skips_product = case.alpha == 0.0 && case.epilogue.custom.is_none();
     if sums.is_empty() || skips_product {
         return sums;

@@ -1,8 +1,10 @@
 //! The right answer in f64, with the error that each element is allowed.
 
 pub(in crate::engine) mod device;
-mod expression;
+mod device_expression;
 mod host;
+mod host_expression;
+mod program;
 
 use falchion::Activation;
 
@@ -19,6 +21,7 @@ pub(in crate::engine) enum Function {
     Relu,
     Gelu,
     Silu,
+    GeluErf,
 }
 
 impl Function {
@@ -28,13 +31,19 @@ impl Function {
             Some(Activation::Relu) => Ok(Self::Relu),
             Some(Activation::Gelu) => Ok(Self::Gelu),
             Some(Activation::Silu) => Ok(Self::Silu),
+            Some(Activation::GeluErf) => Ok(Self::GeluErf),
             Some(other) => Err(Error::Unsupported(format!("there is no reference for the activation {other}"))),
         }
     }
 
     /// GELU and SiLU are x · sigmoid(gate): (1 + tanh u) / 2 is sigmoid(2u), in which nothing cancels.
+    /// Exact GELU's step falls at least as fast as such a one.
     pub fn gate(self, x: f64) -> f64 {
-        if self == Self::Gelu { (8.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x.powi(3)) } else { x }
+        match self {
+            Self::Gelu => (8.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x.powi(3)),
+            Self::GeluErf => -0.5 * x * x,
+            _ => x,
+        }
     }
 
     /// Each keeps a NaN, and is 0 or -0 at minus infinity.
@@ -44,6 +53,7 @@ impl Function {
             Self::None => x,
             Self::Relu if x < 0.0 => 0.0,
             Self::Relu => x,
+            Self::GeluErf => x.max(f64::MIN) * libm::erfc(-x / std::f64::consts::SQRT_2) / 2.0,
             _ if x < 0.0 => x.max(f64::MIN) * small / (1.0 + small),
             _ => x / (1.0 + small),
         }

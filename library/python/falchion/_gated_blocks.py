@@ -1,0 +1,115 @@
+"""Finds a model's gated blocks by what they compute, whatever their class and their layers' names."""
+
+import copy
+import functools
+import itertools
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from falchion._activation import ACTIVATIONS
+from falchion._gated import halves
+from falchion.nn import GatedMLP, Roles
+
+# A subclass of `nn.Module`.
+Kind = Any
+
+
+class Probe(nn.Module):
+    """Stands in for a linear layer, with values of every size, so that a clamp shows."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        self.values = values(layer.out_features)
+        self.inputs: list[Tensor] = []
+
+    def forward(self, input: Tensor) -> Tensor:
+        self.inputs.append(input.clone())
+        return self.values.clone()
+
+
+def values(width: int) -> Tensor:
+    sizes = torch.logspace(-2, 6, 9, dtype=torch.float64, device="cpu")[:, None]
+    return (sizes * torch.randn(9, width, dtype=torch.float64, device="cpu")).unsqueeze(0)
+
+
+def fuse_blocks(model: nn.Module) -> None:
+    """Makes each block that is `down(activation(gate(x)) * up(x))` a `GatedMLP` as well as what it was."""
+    for block in list(model.modules()):
+        if is_candidate(block) and (roles := find_roles(block, False)) and roles == find_roles(block, True):
+            own = {**block._modules, **vars(block)}
+            parts = tuple((name, it) for name, it in own.items() if callable(it) and not isinstance(it, nn.Linear))
+            vars(block)["_roles"] = roles._replace(parts=parts)
+            stock: Kind = type(block)
+            block.__class__ = fused_class(stock)
+
+
+def is_candidate(block: nn.Module) -> bool:
+    """Two or three linear layers, and at most an activation beside them."""
+    others = [it for it in block.children() if not isinstance(it, nn.Linear)]
+    if isinstance(block, GatedMLP) or len(others) > 1 or len(block._modules) - len(others) not in (2, 3):
+        return False
+    has_state = any(it._parameters or it._buffers for it in (block, *others))
+    has_more = any(it._modules or it._forward_hooks or it._forward_pre_hooks for it in others)
+    return not (has_state or has_more or "forward" in vars(block) or any(isinstance(it, nn.Dropout) for it in others))
+
+
+def find_roles(block: nn.Module, is_training: bool) -> Roles | None:
+    """Runs a copy of the block whose linear layers are probes."""
+    try:
+        with torch.random.fork_rng(devices=[]), torch.no_grad():
+            layers = {name: it for name, it in block.named_children() if isinstance(it, nn.Linear)}
+            probes, twin = {name: Probe(it) for name, it in layers.items()}, copy.copy(block)
+            twin._modules = {name: probes.get(name) or copy.copy(it) for name, it in block._modules.items()}
+            nn.Module.train(twin, is_training)
+            for width in {it.in_features for it in layers.values()}:
+                for probe in probes.values():
+                    probe.inputs.clear()
+                x = values(width)
+                if roles := match(x, twin.forward(x.clone()), probes):
+                    return roles
+    except Exception:  # noqa: BLE001 - whatever else it needs, it is no such block
+        return None
+    return None
+
+
+def match(x: Tensor, result: Tensor, probes: dict[str, Probe]) -> Roles | None:
+    if any(len(probe.inputs) != 1 for probe in probes.values()):
+        return None
+    for *first, down in itertools.permutations(probes):
+        if not (torch.equal(result, probes[down].values) and all(torch.equal(probes[it].inputs[0], x) for it in first)):
+            continue
+        hidden, both = probes[down].inputs[0], torch.cat([probes[name].values for name in first], -1)
+        for interleaved, name in itertools.product([False, True][: 3 - len(first)], ACTIVATIONS):
+            gate, up = halves(both, interleaved)
+            if (
+                name
+                and hidden.shape == gate.shape
+                and torch.allclose(hidden / up, ACTIVATIONS[name].apply(gate), 1e-7, 1e-7)
+            ):
+                return Roles(first[0], first[1] if len(first) > 1 else None, down, name, interleaved)  # type: ignore[arg-type]
+    return None
+
+
+@functools.cache
+def fused_class(stock: Kind) -> type[nn.Module]:
+    """It keeps the name, methods and constructor of `stock`, whose `forward` runs whatever cannot be fused."""
+
+    def forward(self: GatedMLP, *args: Tensor, **kwargs: object) -> object:
+        if len(args) == 1 and not kwargs and self._can_fuse():
+            return self._fused(args[0])
+        return stock.forward(self, *args, **kwargs)
+
+    members = {
+        "forward": functools.wraps(stock.forward)(forward),
+        "__new__": lambda cls, *args, **kwargs: stock(*args, **kwargs),
+        "__reduce_ex__": lambda self, protocol: (blank, (stock,), self.__getstate__()),
+        "__module__": stock.__module__,
+    }
+    return type(stock.__name__, (stock, GatedMLP), members)
+
+
+def blank(stock: Kind) -> nn.Module:
+    """Pickles name this function."""
+    return object.__new__(fused_class(stock))

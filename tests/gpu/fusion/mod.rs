@@ -1,0 +1,184 @@
+//! Gates, and the epilogues of specs: pairs, more matrices and outputs, and reductions.
+
+mod walk;
+
+use falchion::{Activation, Choice, DataType, Kernel, Kind, Pairing, Split, jit};
+use falchion_profiler::engine::conv::{self, Axis};
+use falchion_profiler::engine::data::DataOptions;
+use falchion_profiler::engine::gemm::{Case, Custom, Halves};
+use falchion_profiler::engine::verify::{Spoil, Verdict, Verifier, VerifyOptions};
+use fastrand::Rng;
+
+use self::walk::Subject;
+use crate::epilogues::{CONV_DESIGNS, DESIGNS, ELEMENT_WISE, WRITTEN, random, spec};
+use crate::harness::{Result, Rig, Setup, Test, all_selected, random_plan, sanitized, size};
+
+const SEEDS: u64 = 20;
+const EXPRESSIONS_PER_SEED: u64 = 10;
+
+pub fn tests() -> Vec<Test> {
+    let gates = |kernel: &&Kernel| {
+        matches!(kernel.instance().kind, Kind::Gemm | Kind::GroupedGemm) && kernel.instance().types.d != DataType::S32
+    };
+    let gated: Vec<_> = all_selected().filter(gates).collect();
+    let mut all: Vec<_> = gated.iter().map(|kernel| Test::of_kernel("fusion::gate", kernel, gate)).collect();
+    all.extend(sanitized(&gated, small_gates).into_iter().map(|test| test.suffixed("::gate")));
+    for &(name, design) in DESIGNS {
+        all.push(Test::new(format!("fusion::written::{name}"), move |rig| written(rig, design)));
+        all.push(Test::new(format!("sanitizer::fusion::{name}"), move |rig| small_written(rig, design)));
+    }
+    let conv = |&(name, design)| Test::new(format!("fusion::conv::{name}"), move |rig| convolution(rig, design));
+    all.extend(CONV_DESIGNS.iter().map(conv));
+    all.extend(
+        (0..SEEDS).map(|seed| Test::new(format!("fusion::random::seed_{seed:02}"), move |rig| drawn(rig, seed))),
+    );
+    all.push(Test::new("fusion::both_references_judge_alike", references));
+    all
+}
+
+/// The kernels of `spec` that this GPU runs.
+fn compile(rig: &Rig, spec: &str) -> Vec<&'static Kernel> {
+    rig.doing(format_args!("compiling {spec}"));
+    let compiled = jit::compile_text(spec).inspect_err(|error| rig.ensure(false, error));
+    let kernels = compiled.map(|compiled| compiled.kernels()).unwrap_or_default();
+    // They bring the kernels that pack and compress their operands.
+    rig.session.handle().dispatcher_mut().add_kernels(kernels);
+    kernels.iter().filter(|kernel| rig.runs_here(kernel)).collect()
+}
+
+fn gated(case: Case, activation: Activation, pairing: Pairing, halves: Halves) -> Case {
+    let mut case = Case { halves, ..case };
+    (case.epilogue.activation, case.epilogue.gate) = (Some(activation), Some(pairing));
+    case
+}
+
+const ARRANGEMENTS: [(Activation, Pairing, Halves); 4] = [
+    (Activation::Silu, Pairing::Adjacent, Halves::Together),
+    (Activation::Gelu, Pairing::Halves, Halves::Together),
+    (Activation::Silu, Pairing::Halves, Halves::GateFirst),
+    (Activation::Silu, Pairing::Halves, Halves::UpFirst),
+];
+
+fn gate(rig: &Rig, kernel: &'static Kernel) -> Result<()> {
+    let subject = Subject::new(rig, kernel, 2);
+    for (index, (activation, pairing, halves)) in ARRANGEMENTS.into_iter().enumerate() {
+        let bare = |size| gated(subject.case(size), activation, pairing, halves);
+        subject.sizes(bare)?;
+        let words = ["bias_scalerow_scalecolumn_scaled", "biasrow_scale", "bias", "bias_scalecolumn"][index];
+        let mut fused = Case { alpha: 0.125, ..subject.case(subject.ragged()).with_epilogue(words)? };
+        fused = gated(fused, [Activation::GeluErf, Activation::Relu][index % 2], pairing, halves);
+        subject.options(&if index % 3 == 0 { bare(subject.ragged()) } else { fused.clone() })?;
+        subject.check(&fused, Split::None)?;
+    }
+    Ok(())
+}
+
+fn small_gates(rig: &Rig, kernel: &'static Kernel) -> Result<()> {
+    let subject = Subject::new(rig, kernel, 2);
+    ARRANGEMENTS.into_iter().try_for_each(|(activation, pairing, halves)| {
+        subject.small(|size| gated(subject.case(size), activation, pairing, halves))
+    })
+}
+
+fn subject<'a>(rig: &'a Rig, kernel: &'static Kernel) -> Subject<'a> {
+    let pairing = kernel.instance().epilogue.as_ref().and_then(|epilogue| epilogue.pairing);
+    Subject::new(rig, kernel, pairing.map_or(1, |pairing| 2 * pairing.distance(2) as u64))
+}
+
+fn written(rig: &Rig, design: &str) -> Result<()> {
+    for kernel in compile(rig, &spec(design, WRITTEN)) {
+        let subject = subject(rig, kernel);
+        let case = |size| Case { alpha: 0.25, beta: -0.5, ..subject.case(size) };
+        subject.sizes(case)?;
+        subject.options(&case(subject.ragged()))?;
+        let mut other = Case { beta: 0.0, ..case(subject.ragged()) };
+        for (is_transposed, offset) in [(true, 0), (false, 1)] {
+            other.epilogue.custom = other.epilogue.custom.map(|custom| custom.laid_out(is_transposed, offset));
+            subject.check(&other, Split::None)?;
+        }
+        if other.pairing() == Some(Pairing::Halves) && kernel.instance().kind != Kind::SparseGemm {
+            subject.sizes(|size| Case { halves: Halves::GateFirst, ..case(size) })?;
+            subject.sizes(|size| Case { halves: Halves::UpFirst, ..case(size) })?;
+        }
+    }
+    Ok(())
+}
+
+fn small_written(rig: &Rig, design: &str) -> Result<()> {
+    rig.place_exactly();
+    for kernel in compile(rig, &spec(design, WRITTEN)) {
+        let subject = subject(rig, kernel);
+        subject.small(|size| Case { beta: 0.5, ..subject.case(size) })?;
+    }
+    rig.forget_operands();
+    Ok(())
+}
+
+fn drawn(rig: &Rig, seed: u64) -> Result<()> {
+    for index in seed * EXPRESSIONS_PER_SEED..(seed + 1) * EXPRESSIONS_PER_SEED {
+        let rng = &mut Rng::with_seed(index);
+        for kernel in compile(rig, &spec(DESIGNS[index as usize % DESIGNS.len()].1, &[&random(index)])) {
+            let (subject, pinned) = (subject(rig, kernel), Choice::default().kernel(kernel));
+            for _ in 0..3 {
+                let setup = subject.setup(&subject.case([400, 400, 200].map(|limit| size(rng, limit))));
+                if rig.offer(&setup, random_plan(rng, pinned))?.is_none() {
+                    rig.require(&setup, pinned)?;
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn convolution(rig: &Rig, design: &str) -> Result<()> {
+    for kernel in compile(rig, &spec(design, &[ELEMENT_WISE])) {
+        let (instance, pinned) = (kernel.instance(), Choice::default().kernel(kernel));
+        for (stride, groups) in [(1, 1), (2, 1), (1, 2)] {
+            let axes = [Axis::new(3, 2, 1, 1), Axis::new(13, 3, 1, stride), Axis::new(11, 3, 1, stride)];
+            let (axes, pass) =
+                (&axes[usize::from(instance.kind == Kind::Conv2d)..], instance.conv_kind.expect("it has one"));
+            let mut case = conv::Case {
+                groups,
+                alpha: 0.25,
+                beta: 2.0,
+                ..conv::Case::new(pass, instance.types.a, [3, 128, 256], axes)
+            };
+            case.epilogue.custom = Custom::of_instance(instance);
+            let setup = Setup::normal(case);
+            if groups == 1 {
+                rig.require(&setup, pinned)?;
+            }
+            [Split::None, Split::Serial(2), Split::Parallel(3)]
+                .iter()
+                .try_for_each(|&split| rig.offer(&setup, pinned.split(split)).map(drop))?;
+        }
+    }
+    Ok(())
+}
+
+/// Each passes the kernel, and fails it once a value of its last output is spoilt.
+fn references(rig: &Rig) -> Result<()> {
+    let designs = DESIGNS.iter().filter(|(name, _)| ["transposed", "grouped", "simt"].contains(name));
+    for kernel in designs.flat_map(|(_, design)| compile(rig, &spec(design, WRITTEN))) {
+        let subject = subject(rig, kernel);
+        let Setup { case, .. } = subject.setup(&Case { beta: 0.5, ..subject.case([37, 100, 40]) });
+        let bench = falchion_profiler::engine::Bench::new(
+            rig.session,
+            case,
+            &DataOptions { copies: Some(1), ..DataOptions::default() },
+        )?;
+        let (ours, plan) = bench.falchion(Choice::default().kernel(kernel))?;
+        for (spoil, wanted) in [(None, Verdict::Passed), (Some(Spoil::Error), Verdict::Incorrect)] {
+            if rig.announce(bench.workload(), &plan) {
+                let options =
+                    VerifyOptions { verifiers: vec![Verifier::Device, Verifier::Host], spoil, ..Default::default() };
+                let found = bench.verify(&ours, &options)?;
+                rig.ensure(
+                    found.checks.iter().all(|check| check.verdict == wanted),
+                    format_args!("{wanted:?} was expected: {found}"),
+                );
+            }
+        }
+    }
+    Ok(())
+}
