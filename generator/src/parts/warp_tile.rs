@@ -4,6 +4,7 @@ use falchion_core::{Instance, rules};
 use serde_json::{Value, json};
 
 use super::transform::pairs_side;
+use super::weights::stacks_pairs;
 use super::{accumulator_type, register};
 use crate::description::{Addressing, Epilogue};
 use crate::render::Part;
@@ -66,13 +67,19 @@ impl WarpTile {
         // That code works in the accumulators' registers.
         let real = instance.types.epilogue_type();
         let gains = self.blocks * self.fragments > self.subtile_fragments;
-        let unrolls = may_unroll && gains && instance.types.accum == real && instance.epilogue.is_none();
+        let can_unroll = may_unroll && instance.types.accum == real && instance.epilogue.is_none();
         // The others already have a second way to store a tile, and a third would take too long to compile.
-        let light = unrolls && matches!(epilogue.addressing, Addressing::Matrix | Addressing::Phases);
+        let light = can_unroll && gains && matches!(epilogue.addressing, Addressing::Matrix | Addressing::Phases);
         all.extend(light.then(|| Part::new("epilogue/transform/light.cuh.tera", json!({ "real": register(real).0 }))));
-        let gate = unrolls && rules::paired_side(instance).is_some() && instance.types.d.bytes() == 2;
-        let values = json!({ "side": pairs_side(instance), "may_reverse": instance.weights.is_none() });
-        all.extend(gate.then(|| Part::new("epilogue/fusion/gate.cuh.tera", values)));
+        // Pairs of rows are those of a few tokens, whose short launch would show the general loop's cold code.
+        let pays = rules::paired_side(instance).is_some_and(|side| gains || side == 0);
+        let gate = can_unroll && pays && instance.types.d.bytes() == 2;
+        if stacks_pairs(instance) {
+            all.push(Part::fixed("epilogue/fusion/stacked_gate.cuh.tera"));
+        } else if gate {
+            let values = json!({ "side": pairs_side(instance), "may_reverse": instance.weights.is_none() });
+            all.push(Part::new("epilogue/fusion/gate.cuh.tera", values));
+        }
         let values = json!({ "light": light, "gate": gate, "mends": epilogue.terms.is_some() });
         all.push(Part::new("epilogue/tile.cuh.tera", values));
         all

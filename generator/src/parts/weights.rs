@@ -41,6 +41,15 @@ fn strip(weights: Weights) -> Vec<Part> {
     vec![Part::fixed("ptx/half.cuh.tera"), Part::new("loader/weights.cuh.tera", values(weights))]
 }
 
+/// Whether a kernel's mainloop can put both rows of a gate's pairs in one lane.
+pub fn stacks_pairs(instance: &Instance) -> bool {
+    let has_gate = instance.epilogue.is_none() && instance.types.d.bytes() == 2;
+    instance.weights.is_some()
+        && instance.family == Family::Wgmma
+        && rules::paired_side(instance) == Some(0)
+        && has_gate
+}
+
 /// `Strips`, which turns a stage's codes into `instance`'s operand.
 pub fn strips(weights: Weights, instance: &Instance) -> Vec<Part> {
     let values = json!({

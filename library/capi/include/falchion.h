@@ -31,6 +31,13 @@
 // In `flags`: B is packed weights that have `is_reordered` set.
 #define FALCHION_REORDERED_B 8
 
+// In `flags`: D has n / 2 columns. Each is the activation of a column in the product's first half, times that in its
+// second. With a `custom` epilogue, it only says that this makes one value of each of its pairs.
+#define FALCHION_GATED 16
+
+// In `flags`, with FALCHION_GATED: the two halves of the built-in gate take turns, column by column.
+#define FALCHION_INTERLEAVED 32
+
 // Runs operations on one GPU: on its own stream, or on the one that a call names. Any thread may use it.
 typedef struct falchion_handle falchion_handle;
 
@@ -212,6 +219,55 @@ typedef uint32_t falchion_conv_kind;
 // The function that an epilogue applies. Zero is none.
 typedef uint32_t falchion_activation;
 
+// What a vector has a value for.
+typedef uint32_t falchion_axis;
+
+// Adjacent values in device memory that are broadcast over D. It is absent if it is all zero.
+typedef struct falchion_vector {
+  // The first value.
+  const void *data;
+  // The type of the values.
+  falchion_type dtype;
+  // What there is a value for.
+  falchion_axis axis;
+  // Elements between the vectors of a batch. With zero, one serves the whole batch.
+  size_t batch_stride;
+} falchion_vector;
+
+// A value for one of the names in a spec's own epilogue.
+typedef struct falchion_input {
+  // The name.
+  const char *name;
+  // Its vector, if it has one.
+  struct falchion_vector vector;
+  // Otherwise its scalar.
+  double scalar;
+} falchion_input;
+
+// One of the matrices or outputs of a spec's own epilogue. A reduction's result is m x 1, 1 x n or 1 x 1.
+typedef struct falchion_named_matrix {
+  // The name.
+  const char *name;
+  // Where it is. In a stack, a reduction over rows has a `batch_stride` from one group's result to the next.
+  struct falchion_matrix matrix;
+  // Its rows.
+  size_t rows;
+  // Its columns.
+  size_t columns;
+} falchion_named_matrix;
+
+// The arrays of matrices and of outputs of a spec's own epilogue.
+typedef struct falchion_named_matrices {
+  // Those that it reads.
+  const struct falchion_named_matrix *matrices;
+  // Those that it writes.
+  const struct falchion_named_matrix *outputs;
+  // How many `matrices` there are.
+  uint32_t matrix_count;
+  // How many `outputs` there are.
+  uint32_t output_count;
+} falchion_named_matrices;
+
 // result = activation(alpha * convolution + beta * source + bias). Start it with `falchion_conv_init`.
 // Sizes are those of the forward pass. Each array has `rank` entries: h and w, or d, h and w.
 typedef struct falchion_conv {
@@ -269,32 +325,18 @@ typedef struct falchion_conv {
   uint32_t flags;
   // What is pinned.
   struct falchion_choice choice;
+  // The name of a spec's own epilogue to use in place of the built-in one, or NULL. Its rows are the result's pixels
+  // and its columns their channels; for wgrad, the filters and their values.
+  const char *custom;
+  // That epilogue's vectors and scalars.
+  const struct falchion_input *inputs;
+  // How many `inputs` there are.
+  uint32_t input_count;
+  // The source's type, if that epilogue gives it one; otherwise zero.
+  falchion_type source_dtype;
+  // Its matrices and outputs, which are row-major and packed.
+  struct falchion_named_matrices named;
 } falchion_conv;
-
-// What a vector has a value for.
-typedef uint32_t falchion_axis;
-
-// Adjacent values in device memory that are broadcast over D. It is absent if it is all zero.
-typedef struct falchion_vector {
-  // The first value.
-  const void *data;
-  // The type of the values.
-  falchion_type dtype;
-  // What there is a value for.
-  falchion_axis axis;
-  // Elements between the vectors of a batch. With zero, one serves the whole batch.
-  size_t batch_stride;
-} falchion_vector;
-
-// A value for one of the names in a spec's own epilogue.
-typedef struct falchion_input {
-  // The name.
-  const char *name;
-  // Its vector, if it has one.
-  struct falchion_vector vector;
-  // Otherwise its scalar.
-  double scalar;
-} falchion_input;
 
 // D = scale_d * activation(alpha * scale_a * scale_b * A B + beta * C + bias), for each matrix of a batch.
 // Start it with `falchion_gemm_init`. C is not read when beta is 0, nor A and B when alpha or k is,
@@ -304,7 +346,7 @@ typedef struct falchion_gemm {
   size_t size;
   // Rows of A, C and D.
   size_t m;
-  // Columns of B, C and D.
+  // Columns of B, and unless FALCHION_GATED halves them, of C and D.
   size_t n;
   // Columns of A and rows of B.
   size_t k;
@@ -314,9 +356,9 @@ typedef struct falchion_gemm {
   struct falchion_matrix a;
   // k x n. Packed weights have their packing as the `dtype`, and any `batch_stride` but zero if they are a batch.
   struct falchion_matrix b;
-  // m x n, of D's type. It may be a copy of `d`; otherwise nothing may share an element with D.
+  // m x n, of D's type or its spec's. It may be a copy of `d`; otherwise nothing may share an element with D.
   struct falchion_matrix c;
-  // m x n. It is written.
+  // m x n. It is written. Its data may be NULL if a `custom` epilogue has only other outputs.
   struct falchion_matrix d;
   // Multiplies the product.
   double alpha;
@@ -334,7 +376,8 @@ typedef struct falchion_gemm {
   falchion_activation activation;
   // What to give up for speed.
   falchion_precision precision;
-  // FALCHION_RESIDUAL, FALCHION_NO_DEPENDENT_LAUNCH, FALCHION_SPARSE_A and FALCHION_REORDERED_B, joined with `|`.
+  // FALCHION_RESIDUAL, FALCHION_NO_DEPENDENT_LAUNCH, FALCHION_SPARSE_A, FALCHION_REORDERED_B, FALCHION_GATED and
+  // FALCHION_INTERLEAVED, joined with `|`.
   uint32_t flags;
   // How many `inputs` there are.
   uint32_t input_count;
@@ -344,6 +387,10 @@ typedef struct falchion_gemm {
   const struct falchion_input *inputs;
   // What is pinned.
   struct falchion_choice choice;
+  // If it has a type, the second half of B's columns, and `b` is the first. Each is k x n / 2.
+  struct falchion_matrix up;
+  // The `custom` epilogue's matrices and outputs.
+  struct falchion_named_matrices named;
 } falchion_gemm;
 
 // How a grouped product's groups are given.
@@ -571,6 +618,9 @@ typedef struct falchion_grouped_gemm {
 
 // x / (1 + exp(-x)).
 #define FALCHION_SILU 3
+
+// GELU in its exact form.
+#define FALCHION_GELU_ERF 4
 
 // Inputs are used whole, and summed in f32, f64 or s32.
 #define FALCHION_PRECISION_FULL 0

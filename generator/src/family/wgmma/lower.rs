@@ -89,6 +89,7 @@ pub fn parts(design @ &Wgmma { instance, kernel }: &Wgmma) -> Vec<Part> {
         "registers": roles.split().map(|split| json!({ "producer": split.producer, "consumer": split.consumer })),
         "loaders": "LoaderA, LoaderB",
         "prefetches_ahead": kernel.mainloop.prefetches_ahead,
+        "stacks": parts::weights::stacks_pairs(instance),
         "prefetches_matrices": prefetch.is_some(),
     });
     all.extend(prefetch);
@@ -131,6 +132,7 @@ fn mainloop(design @ &Wgmma { instance, kernel }: &Wgmma, widest: Extent) -> Vec
         "k_blocks": tile.k / k,
         "registers": Roles::of(design).block_registers,
         "packed": types.accum == DataType::F16,
+        "has_strips": instance.weights.is_some(),
     });
     all.push(Part::new("mainloop/wgmma/accumulators.cuh.tera", accumulators));
     all.extend(operand_a);
