@@ -50,7 +50,7 @@ anchors:
 
 kernels:
   - {<<: *many, layouts: {a: row, b: column}, epilogue: [*rotary, *residual, *gelu]}
-  - {<<: *any, layouts: {a: row, b: column}, tile: 128x256x64, cluster: 2x1, epilogue: *residual}
+  - {<<: *many, layouts: {a: row, b: column}, tile: 128x160x64, epilogue: *gelu}
   - {<<: *few, layouts: {a: row, b: column, d: column}, epilogue: [*rotary, *residual, *gelu]}
   - {<<: *many, layouts: {a: row, b: row}, epilogue: *gelu_backward}
   - {<<: *few, layouts: {a: column, b: column, d: column}, epilogue: *gelu_backward}

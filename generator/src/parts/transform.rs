@@ -103,12 +103,15 @@ pub fn parts<S>(instance: &Instance, epilogue: &Epilogue<S>, warp_columns: u32) 
         all.extend(places(instance));
     }
     all.push(Part::new("epilogue/transform/broadcast.cuh.tera", json!({ "has_pairs": has_pairs })));
+    let only = Part::fixed("epilogue/transform/only.cuh.tera");
     match (epilogue.transform, &instance.epilogue) {
-        (Transform::Linear, _) => all.push(Part::fixed("epilogue/transform/linear.cuh.tera")),
-        (_, Some(own)) => all.extend(custom(instance, own, epilogue.addressing, warp_columns)),
+        (Transform::Linear, _) => all.extend([Part::fixed("epilogue/transform/linear.cuh.tera"), only]),
+        (_, Some(own)) => {
+            all.extend(custom(instance, own, epilogue.addressing, warp_columns).into_iter().chain([only]))
+        }
         (transform, None) => {
             all.extend(has_pairs.then(|| moves(types.d, false)));
-            let values = json!({ "has_scales": transform == Transform::General, "gates": has_pairs, "side": pairs_side(instance) });
+            let values = json!({ "has_scales": transform == Transform::General, "gates": has_pairs });
             all.push(Part::new("epilogue/transform/builtin.cuh.tera", values));
         }
     }

@@ -56,7 +56,7 @@ impl WarpTile {
         let opening = |index| match (index == 0, index + 1 == count) {
             (true, true) => "{".to_owned(),
             (true, false) => "if (subtile == 0) {".to_owned(),
-            (false, false) => format!("}} else if (subtile == {index}) {{"),
+            (false, false) => format!("}} else if (subtile <= {index}) {{"),
             (false, true) => "} else {".to_owned(),
         };
         let subtiles: Value = (0..count).map(|index| json!({ "index": index, "opening": opening(index) })).collect();

@@ -24,16 +24,16 @@ impl Plan {
         [self.fit.problem.a, self.fit.problem.b][side]
     }
 
-    /// The bytes of 64 rows of a packed A.
-    fn band_bytes(&self) -> Option<u64> {
-        let patch = PatchBoxes::of(self.kernel.instance())?.patch;
+    /// The bytes of 64 rows of this input, if it is packed.
+    fn band_bytes(&self, side: usize) -> Option<u64> {
+        let patch = PatchBoxes::of(self.kernel.instance()).filter(|_| side == 0)?.patch;
         Some(patch.matrix_bytes(1, self.fit.problem.a.shape.columns) as u64)
     }
 
     /// The addresses of the first pair's two lines, if the loader brings them together.
     pub(super) fn halves(&self, bindings: &Bindings) -> Option<[u64; 2]> {
         let (side, distance) = self.interleaved()?;
-        let gap = match self.band_bytes() {
+        let gap = match self.band_bytes(side) {
             Some(bytes) => distance as u64 / u64::from(PATCH_ROWS) * bytes,
             None => distance as u64 * self.input(side).pitch_bytes(),
         };
@@ -43,14 +43,15 @@ impl Plan {
 
     /// Whether the second comes first, since one map has both and its strides are positive.
     pub(super) fn is_reversed(&self, bindings: &Bindings) -> bool {
-        let has_one_map = self.kernel.instance().family == Family::Wgmma && self.band_bytes().is_none();
+        let is_dense = self.interleaved().is_some_and(|(side, _)| self.band_bytes(side).is_none());
+        let has_one_map = self.kernel.instance().family == Family::Wgmma && is_dense;
         has_one_map && self.halves(bindings).is_some_and(|[first, second]| second < first)
     }
 
     /// From one matrix of an input to the next, along its map's last axis.
     pub(crate) fn batch_step(&self, side: usize) -> u32 {
         let operand = self.input(side);
-        match (self.band_bytes().filter(|_| side == 0), self.interleaved()) {
+        match (self.band_bytes(side), self.interleaved()) {
             _ if operand.shape.batch_count == 1 => 0,
             (Some(bytes), _) => (operand.shape.batch_stride as u64 / bytes.max(1)) as u32,
             (_, Some((own, _))) if own == side => (operand.batch_stride_bytes() / operand.pitch_bytes()) as u32,
@@ -92,7 +93,7 @@ impl Plan {
     /// One for each half, if the loader interleaves them.
     fn packed_maps(&self, boxes: PatchBoxes, bindings: &Bindings) -> [Option<MapRequest>; 2] {
         let (problem, map) = (&self.fit.problem, |address, operand| MapRequest::patches(address, operand, boxes));
-        match (self.interleaved().zip(self.halves(bindings)), problem.up) {
+        match (self.interleaved().filter(|&(side, _)| side == 0).zip(self.halves(bindings)), problem.up) {
             (None, _) => [Some(map(bindings.a, problem.a)), None],
             (Some((_, halves)), Some(up)) => halves.map(|address| Some(map(address, up.operand))),
             (Some(((_, distance), halves)), None) => halves.map(|address| {

@@ -82,10 +82,10 @@ static void bad_arguments(void) {
 }
 
 static void a_newer_header(void) {
-  struct { falchion_gemm gemm; size_t added; } newer = {product(64, 64, 64), 0};
+  struct { falchion_gemm gemm; size_t added[32]; } newer = {product(64, 64, 64), {0}};
   newer.gemm.size = sizeof newer;
   OK(falchion_gemm_run(handle, &newer.gemm));
-  newer.added = 1, INVALID(newer.gemm, "upgrade the library");
+  newer.added[31] = 1, INVALID(newer.gemm, "upgrade the library");
 }
 
 static void edges(void) {

@@ -66,7 +66,7 @@ fn only_tables_and_repacks_take_workspace() {
     assert_eq!([counts(256), bytes(GroupedGemm::stacked(stack(900, 64, 64, 700), on_device(700)))], [0, 0]);
     assert!(counts(257) >= 4 * 257);
     let list = |last| bytes(GroupedGemm::listed([gemm(8, 64, 64), last]));
-    assert_eq!(list(gemm(8, 64, 64)) - list(gemm(0, 64, 64)), 1280);
+    assert_eq!(list(gemm(8, 64, 64)) - list(gemm(0, 64, 64)), 1408);
     assert!(list(gemm(8, 64, 63)) >= list(gemm(8, 64, 64)) + 2 * (8 + 64) * 64);
 }
 

@@ -28,7 +28,7 @@ impl Workload for Case {
             return refuse(format!("alpha is {} and beta is {}; both must be finite", self.alpha, self.beta));
         }
         if matches!(self.c, Source::Separate(c) if c.dtype != self.c_type()) {
-            return refuse(format!("C is of another type than it must have, which is {}", self.c_type()));
+            return refuse(format!("C must have D's type or its spec's, which is {}", self.c_type()));
         }
         let run =
             self.pairing().map_or(1, |pairing| if let Pairing::Apart(distance) = pairing { 2 * distance } else { 2 });
