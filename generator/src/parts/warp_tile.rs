@@ -1,6 +1,6 @@
 //! The accumulators that a warp holds, and the loop that takes them through the epilogue.
 
-use falchion_core::{Instance, rules};
+use falchion_core::{Instance, Layout, rules};
 use serde_json::{Value, json};
 
 use super::transform::pairs_side;
@@ -73,7 +73,10 @@ impl WarpTile {
         all.extend(light.then(|| Part::new("epilogue/transform/light.cuh.tera", json!({ "real": register(real).0 }))));
         // Pairs of rows are those of a few tokens, whose short launch would show the general loop's cold code.
         let pays = rules::paired_side(instance).is_some_and(|side| gains || side == 0);
-        let gate = can_unroll && pays && instance.types.d.bytes() == 2;
+        // Three warpgroups' widest tiles have registers for it only in a linear layer's layouts.
+        let is_linear = (instance.layouts.a, instance.layouts.b) == (Layout::Row, Layout::Column);
+        let fits = self.warps < 12 || self.fragments < 24 || is_linear;
+        let gate = can_unroll && pays && fits && instance.types.d.bytes() == 2;
         if stacks_pairs(instance) {
             all.push(Part::fixed("epilogue/fusion/stacked_gate.cuh.tera"));
         } else if gate {

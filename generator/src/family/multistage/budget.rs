@@ -1,7 +1,7 @@
 //! How an instance spends its registers and its shared memory.
 
 use falchion_core::patch::PATCH_ROWS;
-use falchion_core::{ArchLimits, Instance};
+use falchion_core::{ArchLimits, Instance, Layout, rules};
 
 use super::{Multistage, Operand, warp_tile};
 use crate::description::{Addressing, CpAsyncLoader};
@@ -56,7 +56,10 @@ impl Registers {
         let kept = warp.m / 16 * (warp.n / 8) * fragment + pointers.iter().chain(&more).sum::<u32>();
         let in_mainloop =
             2 * multiply.k_block_registers(instance) + multiply.further_registers(instance) + MAINLOOP_OVERHEAD;
-        let wanted = if kernel.mainloop.prefetches_c { 8 } else { 0 };
+        // From ptxas's logs: a tall warp tile that both widens and interleaves its operands takes far more.
+        let is_widened = rules::multiplied_as(instance) != instance.types.a && instance.layouts.a == Layout::Row;
+        let is_crowded = is_widened && rules::interleaved_side(instance).is_some() && (warp.m, warp.n) == (32, 16);
+        let wanted = if kernel.mainloop.prefetches_c { 8 } else { 0 } + if is_crowded { 32 } else { 0 };
         Self {
             kept,
             fragment,

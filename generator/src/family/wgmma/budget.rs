@@ -19,6 +19,8 @@ const MAINLOOP_OVERHEAD: u32 = 24;
 const INSTRUCTION_OVERHEAD: u32 = 26;
 /// The MMAs of quantised weights that are issued together, while the next ones' are turned into values.
 const STEP_INSTRUCTIONS: u32 = 4;
+/// The registers that say where such a loop finds a block's strips.
+const STRIP_PLACES: u32 = 4;
 /// More registers for such a loop in a grouped kernel, from ptxas's logs.
 const GROUPS_OVERHEAD: u32 = 40;
 /// The works that a scheduler can be ahead of its block, and the room for each.
@@ -79,7 +81,7 @@ impl Roles {
             // The values of two steps, and the codes that it is turning.
             OperandSource::Weights(weights) => {
                 let more = if kernel.scheduler == Scheduler::Groups { GROUPS_OVERHEAD } else { 0 };
-                (4, blocks * (8 * step_k_blocks(blocks) + strips_registers(weights)) + more)
+                (4, blocks * (8 * step_k_blocks(blocks) + strips_registers(weights) + STRIP_PLACES) + more)
             }
             OperandSource::Sparse => (1, blocks * tile.k / 32),
         };
