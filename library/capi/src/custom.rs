@@ -65,9 +65,10 @@ pub(crate) enum Named<'a> {
 unsafe fn array<'a, T>(first: *const T, count: u32, [argument, counter]: [&str; 2]) -> Outcome<&'a [T]> {
     match count as usize {
         0 => Ok(&[]),
-        // SAFETY: the caller vouches for it.
         count @ ..=MAX_INPUTS => {
-            check_pointer(first, argument).map(|()| unsafe { slice::from_raw_parts(first, count) })
+            check_pointer(first, argument)?;
+            // SAFETY: the caller vouches for it.
+            Ok(unsafe { slice::from_raw_parts(first, count) })
         }
         count => Err(invalid(counter, format_args!("{count} is past the limit of {MAX_INPUTS}"))),
     }
