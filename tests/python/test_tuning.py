@@ -27,7 +27,7 @@ def asked(emulated: emulator.Mock, monkeypatch: pytest.MonkeyPatch) -> list[tupl
     found = []
 
     def tune(device: int, products: list, *options: object) -> None:
-        found.extend((a.rows, b.columns, b.rows, a.layout, b.layout, rows) for a, b, _, _, rows, _ in products)
+        found.extend((a.rows, b.columns, b.rows, a.layout, b.layout, rows) for a, b, _, _, rows, *_ in products)
 
     monkeypatch.setattr(_native, "tune", tune)
     monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
