@@ -31,3 +31,9 @@ kernels:
   - {<<: *any, tile: 64x32x256}
   - {<<: *linear, tile: 64x16x256}
   - {<<: *fp8, tile: 64x32x512}
+  - {<<: *linear, types: {a: bf16}, tile: [128x256x64, 128x192x64]}
+  - {<<: *linear, types: {a: bf16}, tile: 128x128x64, cluster: [1x1, 2x1], schedule: pingpong}
+  - {<<: *linear, types: {a: bf16}, tile: 64x16x128, stages: 5}
+  - {operation: grouped_k_gemm, arch: sm_90a, types: {a: bf16}, layouts: {a: column, b: row}, tile: [128x256x64, 128x128x64], cluster: 2x1}
+  - {operation: grouped_k_gemm, arch: sm_90a, types: {a: bf16}, layouts: {a: column, b: row}, tile: [128x128x64, 128x192x64], cluster: 2x1, schedule: pingpong}
+  - {operation: grouped_k_gemm, arch: sm_90a, types: {a: bf16}, layouts: {a: column, b: row}, tile: 64x128x64}

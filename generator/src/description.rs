@@ -2,7 +2,7 @@
 //!
 //! It holds choices only. Every number follows from the instance.
 
-use falchion_core::params::{CpAsyncGemm, Param, StructLayout, TmaGemm};
+use falchion_core::params::{CpAsyncGemm, Param, ScaledGemm, StructLayout, TmaGemm};
 use falchion_core::{Format, Instance, Kind, SideData, Weights, rules};
 
 /// A kernel whose mainloop is an `M`, and whose results leave through an `S`.
@@ -33,12 +33,14 @@ pub enum Scheduler {
     Phases,
     /// One group after another, with sizes that may be known only on the device.
     Groups,
+    /// A matrix of the batch for each group, over its own part of k.
+    KGroups,
 }
 
 impl Scheduler {
     /// Whether any cluster can take any item at any time. The others count on each cluster's items going up.
     pub fn allows_stealing(self) -> bool {
-        matches!(self, Self::Rectangle | Self::Triangle | Self::Phases)
+        matches!(self, Self::Rectangle | Self::Triangle | Self::Phases | Self::KGroups)
     }
 }
 
@@ -47,12 +49,22 @@ impl Scheduler {
 pub struct WarpSpecialized {
     /// Of A and B.
     pub loaders: [TmaLoader; 2],
+    pub copies: Copies,
     pub a_source: OperandSource,
     pub summation: Summation,
     /// Whether a tile takes the narrowest instruction that covers its columns.
     pub narrows: bool,
     /// Whether the producer can prefetch into the L2 beyond the pipeline, which slows its loop.
     pub prefetches_ahead: bool,
+}
+
+/// What two more warps bring into each stage, because TMA cannot.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Copies {
+    /// The block scales of both operands.
+    pub scales: bool,
+    /// The lines of B, in a call that gathers them.
+    pub lines: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,6 +75,8 @@ pub enum TmaLoader {
     Pairs,
     /// Those of the tile's own group.
     Group,
+    /// The part of k that is its own group's.
+    KGroup,
     /// A convolution's windows, over `rank` spatial axes.
     Im2col { rank: u32 },
     /// The filter's taps for those windows.
@@ -144,7 +158,9 @@ pub struct Epilogue<S> {
 pub enum Transform {
     /// The spec's own expression, or else scales, a bias, an activation, a gate and C as the call chooses.
     General,
-    /// The same with no scales.
+    /// The built-in one, which can also store its results as fp8 with block scales.
+    Quantising,
+    /// The built-in one with no scales.
     Unscaled,
     /// alpha · accumulator + beta · C.
     Linear,
@@ -219,9 +235,13 @@ impl TmaKernel {
         // A large tile leaves room for few stages, and leaves its producer time to spare.
         let prefetches_ahead =
             instance.kind == Kind::Gemm && a.is_dense() && instance.tile.m * instance.tile.n >= 128 * 160;
-        let loaders = [TmaLoader::Matrix; 2];
-        let mainloop = WarpSpecialized { loaders, a_source, summation, narrows: false, prefetches_ahead };
-        Self::plain::<TmaGemm>(mainloop, Sink::Tma)
+        let (loaders, copies) = ([TmaLoader::Matrix; 2], Copies { scales: instance.scales.is_some(), lines: false });
+        let mainloop = WarpSpecialized { loaders, copies, a_source, summation, narrows: false, prefetches_ahead };
+        let mut plain = Self::plain::<TmaGemm>(mainloop, Sink::Tma);
+        if rules::quantises(instance, 1) {
+            plain.epilogue.transform = Transform::Quantising;
+        }
+        if copies.scales { Self { params: ScaledGemm::LAYOUT, ..plain } } else { plain }
     }
 }
 

@@ -79,6 +79,7 @@ fn kernel(set: &KernelSet, member: &Member) -> Value {
         ("stages", json!(instance.stages)),
         ("schedule", json!(instance.schedule.name())),
         ("weights", json!(instance.weights.map(|weights| weights.name()))),
+        ("scales", json!(instance.scales.map(|scales| scales.name()))),
         ("accumulation", json!(instance.accumulation.name())),
         ("epilogue", json!(epilogue)),
         ("threads", json!(resources.threads)),

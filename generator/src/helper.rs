@@ -1,11 +1,13 @@
 //! The small kernels that run before and after a product. Instances whose helpers have the same name share them.
 
+use std::sync::OnceLock;
+
 use falchion_core::params::{
-    Compress, DgradReduction, FOLD_THREADS, FOLD_TYPES, Fold, PackWeights, Param, REDUCTION_IN_FLIGHT, REDUCTION_TEAM,
-    Repack, SplitKReduction,
+    Combine, Compress, DgradReduction, FOLD_THREADS, FOLD_TYPES, Fold, GateRows, PASS_THREADS, PackWeights, Param,
+    Quantise, REDUCTION_IN_FLIGHT, REDUCTION_TEAM, ROUTE_THREADS, Repack, Route, SplitKReduction,
 };
 use falchion_core::weights::PACK_THREADS;
-use falchion_core::{Arch, Format, Instance, Reduction, SideData, rules, sparse};
+use falchion_core::{Arch, DataType, Format, Helper, Instance, Kind, Reduction, SideData, rules, sparse};
 use serde_json::json;
 
 use crate::description::{Addressing, DirectSink, Epilogue, Scheduler, Terms, Transform};
@@ -34,7 +36,7 @@ pub fn reduction<S>(instance: &Instance, product: &Epilogue<S>) -> Source {
     }
     let mut all = parts::prelude(arch, if terms.is_some() { DgradReduction::LAYOUT } else { SplitKReduction::LAYOUT });
     all.push(parts::raster(if is_triangle { Scheduler::Triangle } else { Scheduler::Rectangle }));
-    all.extend([Part::fixed("scheduler/work.cuh.tera"), parts::fragment(instance, 1)]);
+    all.extend([parts::work(Scheduler::Rectangle), parts::fragment(instance, 1)]);
     let own = Epilogue { transform: Transform::General, addressing, sink, terms };
     all.extend(epilogue::parts(instance, &own, Room { warp_columns: 8, ..Room::default() }));
     let in_flight = REDUCTION_IN_FLIGHT * 4 / dtype.bytes();
@@ -43,8 +45,50 @@ pub fn reduction<S>(instance: &Instance, product: &Epilogue<S>) -> Source {
     render::join(entry, arch, &all)
 }
 
+/// One of those that only some instances have.
+pub fn optional(instance @ &Instance { kind, arch, types, .. }: &Instance, helper: Helper) -> Option<Source> {
+    let has_halves = matches!(types.d, DataType::F16 | DataType::Bf16) && instance.epilogue.is_none();
+    let serves_experts = kind == Kind::GroupedGemm && has_halves;
+    match helper {
+        Helper::Pack => packer(instance),
+        Helper::Fold => fold(instance),
+        Helper::Quantise => {
+            (matches!(kind, Kind::Gemm | Kind::GroupedGemm) && arch == Arch::Sm90a && has_halves).then(|| pass(helper))
+        }
+        Helper::Route | Helper::Combine | Helper::Gate => serves_experts.then(|| pass(helper)),
+    }
+}
+
+/// Those that pass over rows between products. They are the same for every instance, and are rendered once.
+fn pass(helper: Helper) -> Source {
+    static SOURCES: [OnceLock<Source>; Helper::COUNT] = [const { OnceLock::new() }; Helper::COUNT];
+    let (params, template) = match helper {
+        Helper::Quantise => (Quantise::LAYOUT, "pass/quantise.cu.tera"),
+        Helper::Route => (Route::LAYOUT, "pass/route.cu.tera"),
+        Helper::Combine => (Combine::LAYOUT, "pass/combine.cu.tera"),
+        _ => (GateRows::LAYOUT, "pass/gate.cu.tera"),
+    };
+    let render = || {
+        let (arch, entry) = (Arch::Sm90a, format!("{helper}_sm{}", Arch::Sm90a.compute_capability()));
+        let mut all = parts::prelude(arch, params);
+        all.extend(transform::result_type(DataType::Bf16));
+        if helper == Helper::Route {
+            all.push(Part::fixed("ptx/scan.cuh.tera"));
+        } else {
+            all.extend([transform::convert(DataType::F16), Part::fixed("ptx/piece.cuh.tera")]);
+            all.push(transform::functions(DataType::F32, DataType::Bf16));
+            all.push(Part::new("pass/octet.cuh.tera", json!({ "has_choices": helper != Helper::Quantise })));
+        }
+        all.extend((helper == Helper::Quantise).then(transform::block_scale).into_iter().flatten());
+        let threads = if helper == Helper::Route { ROUTE_THREADS } else { PASS_THREADS };
+        all.push(Part::new(template, json!({ "name": entry, "threads": threads })));
+        render::join(entry, arch, &all)
+    };
+    SOURCES[helper as usize].get_or_init(render).clone()
+}
+
 /// Ends the reductions of `instance`'s epilogue, if it has any.
-pub fn fold(instance: &Instance) -> Option<Source> {
+fn fold(instance: &Instance) -> Option<Source> {
     instance.epilogue.as_ref().filter(|own| own.reduces())?;
     let (arch, compute) = (instance.arch, instance.types.epilogue_type());
     let entry = format!("fold_sm{}_{compute}", arch.compute_capability());
@@ -69,7 +113,7 @@ pub fn repack(arch: Arch) -> Source {
 }
 
 /// Puts a plain matrix into the format of `instance`'s A, if that is another.
-pub fn packer(instance: &Instance) -> Option<Source> {
+fn packer(instance: &Instance) -> Option<Source> {
     let arch = instance.arch.compute_capability();
     let (entry, params, mut parts, kernel, threads) = match Format::of(instance)[0].side_data? {
         SideData::Metadata => {

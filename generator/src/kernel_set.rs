@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 
-use falchion_core::{Instance, Resources};
+use falchion_core::{Helper, Instance, Resources};
 
 use crate::cache::Entry;
 use crate::compile::Compiler;
@@ -28,8 +28,7 @@ pub(crate) struct Member {
     pub(crate) main: usize,
     pub(crate) reduction: usize,
     pub(crate) repack: usize,
-    pub(crate) packer: Option<usize>,
-    pub(crate) fold: Option<usize>,
+    pub(crate) helpers: [Option<usize>; Helper::COUNT],
 }
 
 /// One CUDA source with one kernel in it.
@@ -59,8 +58,7 @@ impl KernelSet {
             main,
             reduction: share(reduction),
             repack: *repacks.entry(instance.arch).or_insert_with(|| share(helper::repack(instance.arch))),
-            packer: helper::packer(instance).map(&mut share),
-            fold: helper::fold(instance).map(&mut share),
+            helpers: std::array::from_fn(|index| helper::optional(instance, Helper::ALL[index]).map(&mut share)),
         });
         Self { members: members.collect(), sources, code: Vec::new(), nvrtc_version: 0 }
     }

@@ -41,6 +41,6 @@ pub use build::Build;
 pub use error::{Error, Mistake};
 pub use falchion_core::{
     Accumulation, Arch, Axis, ConvKind, CustomEpilogue, DataType, EpilogueMatrix, Extent, Family, Instance, Kind,
-    Layout, Layouts, Pairing, Reduction, Schedule, Stores, Types, UnknownWord, VectorInput, Weights,
+    Layout, Layouts, Pairing, Reduction, Scales, Schedule, Stores, Types, UnknownWord, VectorInput, Weights,
 };
 pub use spec::{Dropped, Spec};

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use falchion_core::{Binary, Extent, Instance, Resources};
+use falchion_core::{Binary, Extent, Helper, Instance, Resources};
 
 #[cfg(feature = "cli")]
 pub use crate::cli::main;
@@ -80,7 +80,19 @@ pub fn build_cuda(name: &str, target: &str, text: &str) -> Result<(), Error> {
 /// `None` chooses them as `auto` does in a spec.
 pub fn complete(like: &Instance, warps: Option<Extent>, stages: Option<u32>) -> Option<(Instance, Resources)> {
     let Instance {
-        kind, conv_kind, arch, family, types, weights, layouts, tile, cluster, schedule, accumulation, ..
+        kind,
+        conv_kind,
+        arch,
+        family,
+        types,
+        weights,
+        scales,
+        layouts,
+        tile,
+        cluster,
+        schedule,
+        accumulation,
+        ..
     } = *like;
     let (family, epilogue) = (Some(family), like.epilogue.clone());
     let draft = Draft {
@@ -96,6 +108,7 @@ pub fn complete(like: &Instance, warps: Option<Extent>, stages: Option<u32>) -> 
         stages,
         schedule,
         weights,
+        scales,
         accumulation,
         epilogue,
     };
@@ -132,8 +145,8 @@ pub struct KernelParts<'a> {
     pub resources: Resources,
     /// Its own code, then that of its split-K reduction and repack helpers.
     pub binaries: [Binary<'a>; 3],
-    /// The helpers that pack its A and fold its reductions, if it has those.
-    pub helpers: [Option<Binary<'a>>; 2],
+    /// Those that only some instances have.
+    pub helpers: [Option<Binary<'a>>; Helper::COUNT],
 }
 
 impl Compiled {
@@ -164,7 +177,7 @@ impl Compiled {
             instance: &member.instance,
             resources: member.resources,
             binaries: [member.main, member.reduction, member.repack].map(binary),
-            helpers: [member.packer, member.fold].map(|helper| helper.map(binary)),
+            helpers: member.helpers.map(|helper| helper.map(binary)),
         })
     }
 }

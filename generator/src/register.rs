@@ -2,7 +2,9 @@
 
 use std::fmt::Debug;
 
-use falchion_core::{CustomEpilogue, EpilogueMatrix, Extent, Instance, Pairing, Resources, VERSION, VectorInput};
+use falchion_core::{
+    CustomEpilogue, EpilogueMatrix, Extent, Helper, Instance, Pairing, Resources, VERSION, VectorInput,
+};
 use proc_macro2::{Ident, Literal, TokenStream};
 use quote::{ToTokens, format_ident, quote};
 use serde::{Serialize, Serializer};
@@ -30,7 +32,7 @@ pub(crate) fn kernels(set: &KernelSet) -> String {
         main: Tokens,
         reduction: Tokens,
         repack: Tokens,
-        helpers: [Option<Tokens>; 2],
+        helpers: [Option<Tokens>; Helper::COUNT],
     }
     #[derive(Serialize)]
     struct Registration {
@@ -60,7 +62,7 @@ pub(crate) fn kernels(set: &KernelSet) -> String {
         main: id(member.main),
         reduction: id(member.reduction),
         repack: id(member.repack),
-        helpers: [member.packer, member.fold].map(|helper| helper.map(id)),
+        helpers: member.helpers.map(|helper| helper.map(id)),
     });
     lay_out(
         "rust/registration.rs.tera",
@@ -124,6 +126,7 @@ fn instance(instance: &Instance) -> TokenStream {
     let (kind, arch, family) = (variant(instance.kind), variant(instance.arch), variant(instance.family));
     let conv_kind = option(instance.conv_kind.map(variant).map(|pass| quote!(ConvKind::#pass)));
     let weights = option(instance.weights.map(variant).map(|weights| quote!(Weights::#weights)));
+    let scales = option(instance.scales.map(variant).map(|scales| quote!(Scales::#scales)));
     let [a, b, accum, d] = [types.a, types.b, types.accum, types.d].map(variant);
     let [a_layout, b_layout, d_layout] = [layouts.a, layouts.b, layouts.d].map(variant);
     let [tile, warps, cluster] = [instance.tile, instance.warps, instance.cluster].map(extent);
@@ -138,6 +141,7 @@ fn instance(instance: &Instance) -> TokenStream {
             Family::#family,
             Types { a: DataType::#a, b: DataType::#b, accum: DataType::#accum, d: DataType::#d },
             #weights,
+            #scales,
             Layouts { a: Layout::#a_layout, b: Layout::#b_layout, d: Layout::#d_layout },
             #tile,
             #warps,

@@ -4,7 +4,7 @@ use falchion_core::params::FOLD_TYPES;
 use falchion_core::rules::{self, Refusal};
 use falchion_core::{
     Accumulation, Arch, ArchLimits, ConvKind, CustomEpilogue, DataType, Extent, Family, Format, Instance, Kind,
-    Layouts, Schedule, Types, Weights, require,
+    Layouts, Scales, Schedule, Types, Weights, require,
 };
 
 use crate::family::design;
@@ -25,6 +25,7 @@ pub struct Draft {
     pub family: Option<Family>,
     pub types: Types,
     pub weights: Option<Weights>,
+    pub scales: Option<Scales>,
     pub layouts: Layouts,
     pub tile: Extent,
     /// `None` leaves it to the family.
@@ -58,6 +59,7 @@ pub fn resolve(draft: &Draft) -> Result<Instance, Refusal> {
         draft.family.unwrap_or_else(|| default_family(draft)),
         draft.types,
         draft.weights,
+        draft.scales,
         draft.layouts,
         draft.tile,
         Extent::ONE,
@@ -152,6 +154,7 @@ fn check_sides(draft: &Draft) -> Result<(), Refusal> {
 fn check_types(draft: &Draft) -> Result<(), Refusal> {
     rules::check_types(draft.kind, draft.conv_kind, draft.arch, draft.types, draft.accumulation)?;
     draft.weights.map_or(Ok(()), |_| rules::check_weights(draft.kind, draft.types))?;
+    draft.scales.map_or(Ok(()), |_| rules::check_scales(draft.kind, draft.types, draft.accumulation))?;
     require!(
         draft.epilogue.is_none() || draft.types.d != DataType::S32,
         "integer epilogue",

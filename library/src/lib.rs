@@ -30,7 +30,8 @@
 //! | [`Gemm`] | `bf16`, `f16`, `sgemm`, `dgemm`, `hgemm`, `igemm` and `wmma` by default; `tf32`, `fp8`, `extra`, `sm80` |
 //! | [`Gemm::sparse`] | `spgemm` |
 //! | [`Gemm::packed`] | `quantised` |
-//! | [`GroupedGemm`] | `grouped` |
+//! | [`Gemm::scaled`], [`Quantise`] | `block_fp8` |
+//! | [`GroupedGemm`], [`Moe`] and its parts | `grouped` |
 //! | [`Conv`] | `conv2d`, `conv3d` |
 //! | [`Blas3`] | `blas3` |
 //!
@@ -68,15 +69,16 @@ pub use driver::context;
 pub use error::{Error, Result};
 pub use falchion_core::{
     Accumulation, Arch, Axis, ConvKind, CustomEpilogue, DataType, EpilogueMatrix, Extent, Family, Instance, Kind,
-    Layout, Layouts, Pairing, Reduction, Schedule, Stores, Types, UnknownWord, VectorInput, Weights,
+    Layout, Layouts, Pairing, Reduction, Scales, Schedule, Stores, Types, UnknownWord, VectorInput, Weights,
 };
 pub use handle::{Handle, OnStream};
 pub use launch::{LaunchBounds, LaunchFormat, Limiter, Occupancy};
 pub use manifest::{Kernel, kernels, offers};
 pub use memory::{Buffer, BufferMut};
 pub use op::{
-    Activation, Blas3, Checkpoint, Conv, ConvMode, ConvShape, Gemm, GgufType, GptqVersion, GroupRows, GroupedGemm,
-    Grouping, Integers, Operation, PackedMatrix, PackedShape, Quantisation, SparseMatrix,
+    Activation, Blas3, Checkpoint, Combine, Conv, ConvMode, ConvShape, ExpertWeights, Experts, Gemm, GgufType,
+    GptqVersion, GroupRows, GroupedGemm, Grouping, Integers, Moe, MoeGradient, Operation, PackedMatrix, PackedShape,
+    Quantisation, Quantise, Route, ScaledMatrix, SparseMatrix,
 };
 pub use plan::Plan;
 pub use precision::Precision;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
-use falchion_core::{Extent, Instance, Resources};
+use falchion_core::{Extent, Helper, Instance, Resources};
 
 use crate::Precision;
 
@@ -27,10 +27,7 @@ pub struct Kernel {
     pub(crate) reduction: &'static Binary,
     /// Aligns and transposes operands.
     pub(crate) repack: &'static Binary,
-    /// Puts a matrix into its A's format.
-    pub(crate) packer: Option<&'static Binary>,
-    /// Ends its epilogue's reductions.
-    pub(crate) fold: Option<&'static Binary>,
+    helpers: [Option<&'static Binary>; Helper::COUNT],
 }
 
 impl Kernel {
@@ -44,9 +41,13 @@ impl Kernel {
         main: &'static Binary,
         reduction: &'static Binary,
         repack: &'static Binary,
-        [packer, fold]: [Option<&'static Binary>; 2],
+        helpers: [Option<&'static Binary>; Helper::COUNT],
     ) -> Self {
-        Self { instance, resources, main, reduction, repack, packer, fold }
+        Self { instance, resources, main, reduction, repack, helpers }
+    }
+
+    pub(crate) fn helper(&self, helper: Helper) -> Option<&'static Binary> {
+        self.helpers[helper as usize]
     }
 
     /// For falchion's own tests: the code that multiplies.

@@ -154,6 +154,11 @@ impl<'a> Uses<'a> {
         Self { stream, trackers: Vec::new() }
     }
 
+    /// The same for views that are made for one step of the call, out of those that this admits.
+    pub fn apart(&self) -> Self {
+        Self::new(self.stream)
+    }
+
     /// The address of `memory`, if the call may use it.
     pub fn admit(&mut self, memory: &'a Memory<'a>, argument: &'static str) -> Result<u64> {
         let refuse = |reason: &str| Err(Error::InvalidArgument { argument, reason: reason.into() });

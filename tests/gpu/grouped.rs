@@ -18,7 +18,7 @@ use crate::kernels::{epilogues, padded, to_alignment, transposed, with_scalars};
 use crate::random::vary;
 
 const KINDS: &[Kind] = &[Kind::GroupedGemm];
-const GIVEN: [Given; 4] = [Given::DeviceCounts, Given::DeviceEnds, Given::Counts, Given::Ends];
+pub const GIVEN: [Given; 4] = [Given::DeviceCounts, Given::DeviceEnds, Given::Counts, Given::Ends];
 
 pub fn tests() -> Vec<Test> {
     let mut all = each_kernel("grouped::kernel", KINDS, edges);

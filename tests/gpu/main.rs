@@ -14,6 +14,9 @@
 //! | `spgemm::*` | Sparse kernels, 700 seeded problems, and the compressor |
 //! | `conv::*` | The same for convolutions: `kernel`, `case`, `sizes` and `random`; `judge` checks the references |
 //! | `grouped::*` | Grouped GEMM: each kernel, 500 seeded problems, and graphs |
+//! | `along_k::*` | Groups that divide k: each kernel, and 200 seeded problems |
+//! | `scaled::*` | Block-scaled fp8: each kernel, 500 seeded problems, and quantised results |
+//! | `experts::*` | Each grouped kernel's gathers and layers, 500 seeded routings, the parts of a layer, and graphs |
 //! | `blas3::*` | Rank updates, trmm and symm: each kernel in every mode, and 500 seeded problems a kind |
 //! | `spec::*` | Kernels compiled at run time |
 //! | `fusion::*` | Each kernel's gates; pairs, outputs and reductions in every family; 200 seeded expressions |
@@ -28,6 +31,7 @@
 //! every other kernel out of the tests that walk the manifest. Tests run in worker processes, so a
 //! kernel that faults or hangs is named and costs a few seconds.
 
+mod along_k;
 mod blas3;
 mod calls;
 mod cases;
@@ -37,6 +41,7 @@ mod conv;
 mod engine;
 #[path = "../epilogues.rs"]
 mod epilogues;
+mod experts;
 mod fusion;
 mod grouped;
 mod harness;
@@ -47,6 +52,7 @@ mod profiler;
 mod random;
 mod references;
 mod roofline;
+mod scaled;
 mod sizes;
 mod specs;
 mod spgemm;
@@ -81,6 +87,9 @@ fn main() -> std::process::ExitCode {
         random::tests,
         conv::tests,
         grouped::tests,
+        along_k::tests,
+        scaled::tests,
+        experts::tests,
         spgemm::tests,
         weights::tests,
         blas3::tests,

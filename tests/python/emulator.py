@@ -5,12 +5,12 @@ result is then worked out here, in float64, from nothing but the description and
 """
 
 import ctypes
-import functools
 import os
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+import experts
 import expressions
 import pytest
 import torch
@@ -21,13 +21,6 @@ from falchion import _gpu, _native
 from falchion._description import TYPE_NAMES, Form, Geometry, Matrix, Options, Packing, Recipe
 
 DTYPES = {name: dtype for dtype, name in TYPE_NAMES.items()}
-FUNCTIONS = {
-    None: lambda z: z,
-    "relu": F.relu,
-    "silu": F.silu,
-    "gelu": functools.partial(F.gelu, approximate="tanh"),
-    "gelu_erf": F.gelu,
-}
 NativeOperation, native_compress, native_pack = _native.Operation, _native.compress, _native.pack
 compressed: list[Tensor] = []
 
@@ -117,19 +110,31 @@ class Operation:
     def read(self, role: str, matrix: Matrix, address: int) -> Tensor:
         if role == "unstored":
             return torch.empty(1, matrix.rows, matrix.columns)
-        is_packed = isinstance(self.form.details, Packing) and role in ("b", "up")
-        if (is_packed or (self.form.kind, role) == ("spgemm", "a")) and address:
+        packing = self.form.details if role in ("b", "up") else None
+        if self.form.kind.startswith("moe"):
+            packing = dict(zip(("b", "down"), self.form.details, strict=True)).get(role)
+        if (isinstance(packing, Packing) or (self.form.kind, role) == ("spgemm", "a")) and address:
             return compressed[ctypes.c_int.from_address(address).value]
-        if is_packed:
-            return torch.empty(self.form.details.batch_count, 0, self.form.details.rows)
+        if isinstance(packing, Packing):
+            return torch.empty(packing.batch_count, 0, packing.rows)
         return view(matrix, address)
 
     def compute(self, operands: dict[str, Tensor]) -> None:
-        d, options = operands.pop("d" if "d" in operands else "unstored"), self.options
-        if self.form.kind == "dequantise":
+        kind, options = self.form.kind, self.options
+        for role in ("a", "b", "up", "down"):
+            if (scales := operands.pop(f"blocks:{role}", None)) is not None:
+                codes = operands[role]
+                operands[role] = experts.values(codes, scales) if role == "a" else experts.values(codes.mT, scales).mT
+        if kind in experts.OPERATIONS:
+            experts.OPERATIONS[kind](operands, options)
+            return
+        d = operands.pop("d" if "d" in operands else "unstored")
+        if kind == "dequantise":
             d.copy_(operands["b"].mT)
             return
         inputs = {role.rpartition(":")[2]: tensor.double() for role, tensor in operands.items()}
+        if (indices := operands.get("indices")) is not None:
+            inputs["a"] = experts.picked(inputs["a"][0], indices.flatten())[None]
         if "up" in operands:
             inputs["b"] = torch.cat([inputs["b"], inputs.pop("up")], -1)
         product, is_written = self.multiply(inputs, d)
@@ -142,11 +147,13 @@ class Operation:
             c = options.beta * inputs["c"] if "c" in inputs and options.beta else 0
             before, after = (0, c) if options.is_residual else (c, 0)
             scale = options.alpha * inputs.get("scale_a", 1) * inputs.get("scale_b", 1)
-            x, up = scale * product + before + inputs.get("bias", 0), 1
-            if options.gate:
-                x, up = (x[..., 0::2], x[..., 1::2]) if options.gate == "adjacent" else x.chunk(2, -1)
-            result = FUNCTIONS[options.activation](x) * up + after
-        d.copy_(torch.where(is_written, result * inputs.get("scale_d", 1), d.double()))
+            result = experts.activated(scale * product + before + inputs.get("bias", 0), options) + after
+        if "blocks:d" in operands:
+            experts.quantise(
+                {"a": result.bfloat16().reshape(d.shape), "d": d, "blocks:d": operands["blocks:d"]}, options
+            )
+        else:
+            d.copy_(torch.where(is_written, result * inputs.get("scale_d", 1), d.double()))
 
     def multiply(self, inputs: dict[str, Tensor], d: Tensor) -> tuple[Tensor, Tensor]:
         """The product, and which of D's elements get it."""
@@ -156,6 +163,9 @@ class Operation:
             return a @ b, everywhere
         if isinstance(details, Geometry):
             return convolve(details, a, b).reshape(d.shape), everywhere
+        if kind == "grouped_k_gemm":
+            group = torch.searchsorted(inputs["ends"].flatten(), torch.arange(a.shape[-1]), right=True)
+            return a * (group == torch.arange(len(d))[:, None, None]) @ b, everywhere
         if kind == "grouped_gemm":
             rows = torch.arange(d.shape[1])
             group = torch.searchsorted(inputs["ends"].flatten(), rows, right=True)

@@ -37,3 +37,26 @@ pub fn decompress(compressed: &[u8]) -> io::Result<Vec<u8>> {
     let mut code = Vec::new();
     LzmaReader::new_mem_limit(compressed, u32::MAX, None)?.read_to_end(&mut code).map(|_| code)
 }
+
+crate::words! {
+    /// A small kernel that only some instances come with.
+    Helper, "helper" {
+        /// Puts a matrix into the format of its A.
+        Pack = "pack",
+        /// Ends its epilogue's reductions.
+        Fold = "fold",
+        /// Turns 16-bit values into fp8 with block scales.
+        Quantise = "quantise",
+        /// Sorts the choices of an expert layer's tokens.
+        Route = "route",
+        /// Sums their rows.
+        Combine = "combine",
+        /// Gates those rows in training, and gives the gradient of that.
+        Gate = "gate",
+    }
+}
+
+impl Helper {
+    /// How many there are.
+    pub const COUNT: usize = Self::ALL.len();
+}

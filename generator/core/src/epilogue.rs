@@ -54,6 +54,12 @@ impl Pairing {
         }
     }
 
+    /// What n must be a multiple of.
+    #[doc(hidden)]
+    pub fn run(self) -> usize {
+        2 * self.distance(0)
+    }
+
     /// The two columns of a pair.
     pub fn columns(self, n: usize, pair: usize) -> [usize; 2] {
         let distance = self.distance(n);

@@ -25,6 +25,8 @@ words! {
         Symm = "symm",
         /// Products of different sizes in one launch.
         GroupedGemm = "grouped_gemm",
+        /// A product for each part of one k, such as the gradient of each expert's weights.
+        GroupedKGemm = "grouped_k_gemm",
     }
 }
 
@@ -75,6 +77,30 @@ words! {
         Full = "full",
         /// fp8 only: the whole sum stays in the tensor cores, which keep about 14 bits.
         Fast = "fast",
+    }
+}
+
+words! {
+    /// The blocks of fp8 that share a scale: their rows by their length along k.
+    #[non_exhaustive]
+    Scales, "block of scales" {
+        /// 128 of one row of A, or of one column of B.
+        Lines = "1x128",
+        /// 128 of each of 128 of those.
+        Squares = "128x128",
+    }
+}
+
+impl Scales {
+    /// The length of a block along k.
+    pub const DEPTH: u32 = 128;
+
+    /// The rows of A, or the columns of B, in a block.
+    pub const fn height(self) -> u32 {
+        match self {
+            Self::Lines => 1,
+            Self::Squares => 128,
+        }
     }
 }
 
@@ -129,6 +155,8 @@ pub struct Instance {
     pub types: Types,
     /// The packing of A, if that is quantised. It is then multiplied as `types.a`.
     pub weights: Option<Weights>,
+    /// If its operands have block scales, the least blocks that it takes in B. It takes any in A.
+    pub scales: Option<Scales>,
     /// The layouts that it reads and writes directly.
     pub layouts: Layouts,
     /// The part of the product that a block works on at once.
@@ -158,6 +186,7 @@ impl Instance {
         family: Family,
         types: Types,
         weights: Option<Weights>,
+        scales: Option<Scales>,
         layouts: Layouts,
         tile: Extent,
         warps: Extent,
@@ -174,6 +203,7 @@ impl Instance {
             family,
             types,
             weights,
+            scales,
             layouts,
             tile,
             warps,

@@ -31,13 +31,13 @@ pub use arch::Arch;
 #[doc(hidden)]
 pub use arch::ArchLimits;
 #[doc(hidden)]
-pub use binary::{Binary, compress, decompress};
+pub use binary::{Binary, Helper, compress, decompress};
 pub use dtype::DataType;
 pub use epilogue::{Axis, CustomEpilogue, EpilogueMatrix, Pairing, Reduction, Stores, VectorInput};
 pub use extent::Extent;
 #[doc(hidden)]
 pub use format::{Format, SideData};
-pub use instance::{Accumulation, ConvKind, Family, Instance, Kind, Layouts, Schedule, Types};
+pub use instance::{Accumulation, ConvKind, Family, Instance, Kind, Layouts, Scales, Schedule, Types};
 pub use layout::Layout;
 #[doc(hidden)]
 pub use resources::Resources;

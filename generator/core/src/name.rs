@@ -37,6 +37,9 @@ impl fmt::Display for Instance {
         if let Some(weights) = self.weights {
             write!(f, "_{weights}")?;
         }
+        if let Some(scales) = self.scales {
+            write!(f, "_b{scales}")?;
+        }
         if let Some(epilogue) = &self.epilogue {
             write!(f, "_{epilogue}")?;
         }

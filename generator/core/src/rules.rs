@@ -1,6 +1,6 @@
 //! The rules on types. The generator refuses a spec by them, and the library tells by them whether a spec could help.
 
-use crate::{Accumulation, Arch, ConvKind, DataType, Family, Instance, Kind, Layout, Pairing, Types};
+use crate::{Accumulation, Arch, ConvKind, DataType, Family, Instance, Kind, Layout, Pairing, Scales, Types};
 
 /// Why a combination is not a kernel.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -103,6 +103,16 @@ fn check_kind(kind: Kind, conv_kind: Option<ConvKind>, types: Types) -> Result<(
                 types.accum
             );
         }
+        Kind::GroupedKGemm => {
+            require!(
+                types.a.bytes() == 2 && types.accum == DataType::F32,
+                "grouped types",
+                "types",
+                "grouped_k_gemm sums f16 or bf16 in f32, not {} in {}; use those",
+                types.a,
+                types.accum
+            );
+        }
         Kind::SparseGemm => {
             require!(
                 matches!(types.a, DataType::F16 | DataType::Bf16),
@@ -140,6 +150,33 @@ pub fn check_weights(kind: Kind, types: Types) -> Result<(), Refusal> {
         types.accum
     );
     Ok(())
+}
+
+/// Whether a kernel of this kind and these types can have block scales.
+pub fn check_scales(kind: Kind, types: Types, accumulation: Accumulation) -> Result<(), Refusal> {
+    require!(
+        matches!(kind, Kind::Gemm | Kind::GroupedGemm),
+        "scales' operation",
+        "scales",
+        "only gemm and grouped_gemm have block scales, not {kind}; leave `scales` out"
+    );
+    require!(types.a.is_fp8(), "scales' types", "types", "block scales go with fp8, not {}; use a: e4m3", types.a);
+    require!(
+        accumulation == Accumulation::Full,
+        "scales' accumulation",
+        "accumulation",
+        "each block's sum is scaled outside the tensor cores, so it cannot stay in them; leave `accumulation` out"
+    );
+    Ok(())
+}
+
+/// Whether a kernel can itself store fp8 with a scale for each 128 of a row, of which each takes `columns` of its own.
+#[inline]
+pub fn quantises(instance @ Instance { types, layouts, tile, .. }: &Instance, columns: u32) -> bool {
+    let is_built_in = instance.kind == Kind::Gemm && instance.scales.is_some() && instance.epilogue.is_none();
+    is_built_in
+        && (types.d, layouts.d) == (DataType::Bf16, Layout::Row)
+        && tile.n.is_multiple_of(columns * Scales::DEPTH)
 }
 
 /// Whether a wgmma kernel sums each k-tile apart, and then adds that to its accumulators.

@@ -98,8 +98,9 @@ impl Staging {
         let accumulators = tile.m * tile.n / (32 * warps.m);
         let has_matrices = instance.epilogue.as_ref().is_some_and(|own| own.all_matrices().next().is_some());
         let few_registers = accumulators > 128 || warps.m > 8 || element_bytes == 4 || has_matrices;
-        // A packed A makes a k-tile short, so the room is better spent on another stage.
-        let few_stages = !Format::of(instance)[0].is_dense() && accumulators == 128;
+        // A packed A makes a k-tile short, as does fp8, so the room is better spent on another stage.
+        let few_stages = !Format::of(instance)[0].is_dense() && accumulators == 128
+            || instance.scales.is_some() && accumulators >= 96;
         let widest = if few_registers || few_stages { 32 } else { 64 };
         let subtile_columns = tile.n.next_power_of_two().clamp(16, widest);
         let box_columns = subtile_columns.min(1 << tile.n.trailing_zeros());

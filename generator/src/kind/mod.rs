@@ -52,6 +52,7 @@ pub fn of(instance: &Instance) -> &'static dyn Describe {
         Kind::Gemm => &Gemm,
         Kind::RankK | Kind::Rank2K | Kind::Trmm | Kind::Symm => &blas3::Blas3,
         Kind::GroupedGemm => &grouped::Grouped,
+        Kind::GroupedKGemm => &grouped::GroupedK,
         Kind::Conv2d | Kind::Conv3d => &conv::Conv,
         Kind::SparseGemm => &spgemm::SparseGemm,
         _ => unreachable!("every kind is described"),

@@ -50,10 +50,15 @@ pub fn raster(scheduler: Scheduler) -> Part {
     })
 }
 
+pub fn work(scheduler: Scheduler) -> Part {
+    Part::new("scheduler/work.cuh.tera", json!({ "divides_k": scheduler == Scheduler::KGroups }))
+}
+
 /// `Scheduler`, `Work`, and the tile and cluster constants.
 pub fn scheduler(instance: &Instance, scheduler: Scheduler) -> Vec<Part> {
     let sizes = json!({ "tile": extent(instance.tile), "cluster": extent(instance.cluster) });
-    let [work, persistent] = ["scheduler/work.cuh.tera", "scheduler/persistent.cuh.tera"].map(Part::fixed);
+    let (work, persistent) = (work(scheduler), Part::fixed("scheduler/persistent.cuh.tera"));
+    let scan = Part::fixed("ptx/scan.cuh.tera");
     let (cluster, raster) = (Part::new("scheduler/cluster.cuh.tera", sizes), raster(scheduler));
     match scheduler {
         Scheduler::Rectangle | Scheduler::Triangle => vec![cluster, work, raster, persistent],
@@ -63,11 +68,15 @@ pub fn scheduler(instance: &Instance, scheduler: Scheduler) -> Vec<Part> {
         Scheduler::Phases => {
             vec![cluster, work, raster, persistent.within("even"), Part::fixed("scheduler/phases.cuh.tera")]
         }
+        Scheduler::KGroups => {
+            vec![cluster, work, raster, persistent.within("even"), scan, Part::fixed("scheduler/k_groups.cuh.tera")]
+        }
         Scheduler::Groups => {
             let reduces = instance.epilogue.as_ref().is_some_and(|own| own.reduces());
             vec![
                 cluster,
                 work.within("tile"),
+                scan,
                 Part::new("scheduler/groups.cuh.tera", json!({ "width_step": WIDTH_STEP, "reduces": reduces })),
             ]
         }

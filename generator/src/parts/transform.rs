@@ -51,6 +51,11 @@ pub fn functions(compute: DataType, d: DataType) -> Part {
     )
 }
 
+/// `BlockScale`, which follows the functions.
+pub fn block_scale() -> [Part; 2] {
+    [convert(DataType::E4m3), Part::fixed("epilogue/fusion/block_scale.cuh.tera")]
+}
+
 /// A reduction's name in CUDA.
 pub fn reduction_name(reduction: Reduction) -> String {
     reduction.name().to_uppercase()
@@ -111,8 +116,15 @@ pub fn parts<S>(instance: &Instance, epilogue: &Epilogue<S>, warp_columns: u32) 
         }
         (transform, None) => {
             all.extend(has_pairs.then(|| moves(types.d, false)));
-            let values = json!({ "has_scales": transform == Transform::General, "gates": has_pairs });
-            all.push(Part::new("epilogue/transform/builtin.cuh.tera", values));
+            let values = json!({ "has_scales": transform != Transform::Unscaled, "gates": has_pairs });
+            let built_in = Part::new("epilogue/transform/builtin.cuh.tera", values);
+            if transform == Transform::Quantising {
+                let values = json!({ "gates": rules::quantises(instance, 2) });
+                all.extend(block_scale().into_iter().chain([built_in.within("built_in")]));
+                all.push(Part::new("epilogue/transform/quantising.cuh.tera", values));
+            } else {
+                all.push(built_in);
+            }
         }
     }
     all

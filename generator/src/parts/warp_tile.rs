@@ -70,7 +70,8 @@ impl WarpTile {
         let can_unroll = may_unroll && instance.types.accum == real && instance.epilogue.is_none();
         // The others already have a second way to store a tile, and a third would take too long to compile.
         let light = can_unroll && gains && matches!(epilogue.addressing, Addressing::Matrix | Addressing::Phases);
-        all.extend(light.then(|| Part::new("epilogue/transform/light.cuh.tera", json!({ "real": register(real).0 }))));
+        let values = json!({ "real": register(real).0, "is_crowded": self.warps >= 12 || instance.scales.is_some() });
+        all.extend(light.then(|| Part::new("epilogue/transform/light.cuh.tera", values)));
         // Pairs of rows are those of a few tokens, whose short launch would show the general loop's cold code.
         let pays = rules::paired_side(instance).is_some_and(|side| gains || side == 0);
         // Three warpgroups' widest tiles have registers for it only in a linear layer's layouts.

@@ -2,7 +2,7 @@
 
 use falchion_core::{
     Accumulation, Arch, Axis, ConvKind, CustomEpilogue, DataType, EpilogueMatrix, Extent, Family, Kind, Layout,
-    Layouts, Schedule, Types, VectorInput, Weights,
+    Layouts, Scales, Schedule, Types, VectorInput, Weights,
 };
 use itertools::iproduct;
 
@@ -18,6 +18,7 @@ pub(super) const KEYS: &[&str] = &[
     "family",
     "types",
     "weights",
+    "scales",
     "layouts",
     "tile",
     "warps",
@@ -38,6 +39,7 @@ pub(super) struct Entry {
     families: Vec<Option<Family>>,
     types: Vec<Types>,
     weights: Vec<Option<Weights>>,
+    scales: Vec<Option<Scales>>,
     layouts: Vec<Layouts>,
     tiles: Vec<Extent>,
     warps: Vec<Option<Extent>>,
@@ -62,6 +64,7 @@ impl Entry {
             families: optional(&mut map, "family", "auto", |node| Ok(vec![word(node, "family", Family::ALL)?])),
             types: map.required("types", "{a: bf16}", |node| sweeps(node, types)),
             weights: optional(&mut map, "weights", "none", |node| Ok(vec![word(node, "packing", Weights::ALL)?])),
+            scales: optional(&mut map, "scales", "none", |node| Ok(vec![word(node, "block of scales", Scales::ALL)?])),
             layouts: map.required("layouts", "{a: row, b: column}", |node| sweeps(node, layouts)),
             tiles: map.required("tile", "128x128x64", |node| sweeps(node, |node| read::extents(node, Depth::Required))),
             warps: optional(&mut map, "warps", "auto", |node| read::extents(node, Depth::DefaultsToOne)),
@@ -97,6 +100,7 @@ impl Entry {
             self.families.len(),
             self.types.len(),
             self.weights.len(),
+            self.scales.len(),
             self.layouts.len(),
             self.tiles.len(),
             self.warps.len(),
@@ -113,11 +117,11 @@ impl Entry {
         let problems =
             iproduct!(&self.kinds, &self.conv_kinds, &self.archs, &self.families, &self.types, &self.layouts);
         let shapes = iproduct!(&self.tiles, &self.warps, &self.clusters, &self.stages);
-        let options = iproduct!(&self.weights, &self.schedules, &self.accumulations, &self.epilogues);
+        let options = iproduct!(&self.weights, &self.scales, &self.schedules, &self.accumulations, &self.epilogues);
         iproduct!(problems, shapes, options).map(|(problem, shape, option)| {
             let (&kind, &conv_kind, &arch, &family, &types, &layouts) = problem;
             let (&tile, &warps, &cluster, &stages) = shape;
-            let (&weights, &schedule, &accumulation, epilogue) = option;
+            let (&weights, &scales, &schedule, &accumulation, epilogue) = option;
             let epilogue = epilogue.clone();
             Draft {
                 kind,
@@ -126,6 +130,7 @@ impl Entry {
                 family,
                 types,
                 weights,
+                scales,
                 layouts,
                 tile,
                 warps,

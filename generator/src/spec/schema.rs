@@ -1,7 +1,7 @@
 //! The JSON Schema that editors complete and check specs with.
 
 use falchion_core::params::{EPILOGUE_SCALARS, EPILOGUE_VECTORS};
-use falchion_core::{Accumulation, Arch, ConvKind, DataType, Family, Kind, Layout, Schedule, Weights};
+use falchion_core::{Accumulation, Arch, ConvKind, DataType, Family, Kind, Layout, Scales, Schedule, Weights};
 use serde_json::{Value, json};
 
 use super::VERSION;
@@ -35,6 +35,7 @@ fn entry() -> Value {
         "family": described("The instructions it multiplies with. Default: auto.", or("auto", words(Family::ALL))),
         "types": described("Element types.", types()),
         "weights": described("How a quantised A is packed. Default: none.", or("none", words(Weights::ALL))),
+        "scales": described("The least blocks of an fp8 B that share a scale. Default: none.", or("none", words(Scales::ALL))),
         "layouts": described("Which elements are adjacent in memory.", layouts()),
         "tile": described("The part of the product that a block works on, MxNxK.", extent(Depth::Required)),
         "warps": described("The warps that share a tile. Default: auto.", or("auto", extent(Depth::DefaultsToOne))),

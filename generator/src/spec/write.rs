@@ -18,13 +18,14 @@ fn entry(instance: &Instance) -> String {
     let epilogue = instance.epilogue.as_ref().map(epilogue).unwrap_or_default();
     let conv_kind = instance.conv_kind.map(|pass| format!("\n    conv_kind: {pass}")).unwrap_or_default();
     let weights = instance.weights.map(|weights| format!("\n    weights: {weights}")).unwrap_or_default();
+    let scales = instance.scales.map(|scales| format!("\n    scales: {scales}")).unwrap_or_default();
     format!(
         "
   # {instance}
   - operation: {kind}{conv_kind}
     arch: {arch}
     family: {family}
-    types: {{a: {a}, b: {b}, d: {d}, accum: {accum}}}{weights}
+    types: {{a: {a}, b: {b}, d: {d}, accum: {accum}}}{weights}{scales}
     layouts: {{a: {a_layout}, b: {b_layout}, d: {d_layout}}}
     tile: {tile}
     warps: {warps}
@@ -66,6 +67,7 @@ pub(super) fn combination(draft: &Draft) -> String {
         draft.family.map(|family| family.to_string()),
         Some(format!("{}:{} x {}:{} -> {}:{}", types.a, layouts.a, types.b, layouts.b, types.d, layouts.d)),
         draft.weights.map(|weights| format!("weights {weights}")),
+        draft.scales.map(|scales| format!("scales {scales}")),
         Some(format!("accum {} tile {}", types.accum, draft.tile)),
         draft.warps.map(|warps| format!("warps {warps}")),
         Some(format!("cluster {}", draft.cluster)),

@@ -3,17 +3,18 @@
 use std::ffi::{c_char, c_void};
 use std::mem::offset_of;
 
-use falchion::{Dispatcher, Gemm, Operation, Pairing, SparseMatrix};
+use falchion::{Dispatcher, Gemm, Operation, Pairing, ScaledMatrix, SparseMatrix};
 
 use crate::arguments::Growing;
 use crate::call::{self, Descriptor, Purpose};
 use crate::custom::Named;
-use crate::matrices::Matrices;
+use crate::matrices::{Matrices, Stack};
+use crate::scaled::BLOCK;
 use crate::status::{Outcome, falchion_status, invalid};
 use crate::vocabulary::*;
 use crate::{
-    falchion_choice, falchion_handle, falchion_input, falchion_matrix, falchion_named_matrices, falchion_plan,
-    falchion_vector,
+    falchion_block_scales, falchion_choice, falchion_handle, falchion_input, falchion_matrix, falchion_named_matrices,
+    falchion_plan, falchion_vector,
 };
 
 const FLAGS: u32 = FALCHION_RESIDUAL
@@ -77,6 +78,8 @@ pub struct falchion_gemm {
     pub up: falchion_matrix,
     /// The `custom` epilogue's matrices and outputs.
     pub named: falchion_named_matrices,
+    /// Block scales, if A and B are fp8 that has them.
+    pub blocks: falchion_block_scales,
 }
 
 impl Growing for falchion_gemm {
@@ -89,39 +92,54 @@ impl falchion_gemm {
     /// # Safety
     /// As for [`Self::product`].
     unsafe fn bare<'a>(&self, matrices: &Matrices, columns: usize) -> Outcome<Gemm<'a>> {
-        let Self { m, n, k, a, b, up, flags, .. } = *self;
-        let (has_up, is_sparse) = (up.dtype != 0 || !up.data.is_null(), flags & FALCHION_SPARSE_A != 0);
+        let Self { m, n, k, a, b, up, flags, blocks, .. } = *self;
+        let (has_up, is_sparse) = (up.is_given(), flags & FALCHION_SPARSE_A != 0);
         let n = if has_up { n / 2 } else { n };
         // SAFETY: the caller vouches for the memory.
         unsafe {
             let d = matrices.output(self.d, [m, columns], "d")?;
-            let product = match matrices.packed(b, [n, k], flags, "b")? {
-                Some(weights) => Gemm::packed(matrices.input(a, [m, k], "a")?, weights, d),
-                None if is_sparse => {
+            let (rows, height) = (matrices.stack.a_rows.unwrap_or(m), blocks.b_height()?);
+            let scaled_b = |b, scales, argument| -> Outcome<_> {
+                let codes = matrices.input(b, [k, n], argument)?.transposed();
+                Ok(ScaledMatrix::new(codes, matrices.scales(scales, [matrices.b_count(), n, k], height, "blocks")?))
+            };
+            let mut product = match matrices.packed(b, [n, k], flags, "b")? {
+                None if is_sparse && !blocks.are_given() => {
                     let (address, dtype) = (matrices.address(a.data, "a")?, decode(TYPES, a.dtype, "type", "a")?);
                     Gemm::sparse(SparseMatrix::from_raw(address, dtype, m, k), matrices.input(b, [k, n], "b")?, d)
                 }
-                None => Gemm::new(matrices.input(a, [m, k], "a")?, matrices.input(b, [k, n], "b")?, d),
+                weights => {
+                    let a = matrices.input(a, [rows, k], "a")?;
+                    match weights {
+                        None if !blocks.are_given() => Gemm::new(a, matrices.input(b, [k, n], "b")?, d),
+                        None if !is_sparse => {
+                            let scales = matrices.scales(blocks.a, [self.batch_count, rows, k], 1, "blocks")?;
+                            Gemm::scaled(ScaledMatrix::new(a, scales), scaled_b(b, blocks.b, "b")?, d)
+                        }
+                        Some(weights) if !blocks.are_given() => Gemm::packed(a, weights, d),
+                        _ => return Err(invalid("blocks", "packed and sparse matrices have none; leave them out")),
+                    }
+                }
             };
-            if !has_up {
-                return Ok(product);
+            if blocks.d.is_given() {
+                product = product.quantised(matrices.output(blocks.d, [m, columns.div_ceil(BLOCK)], "blocks")?);
             }
-            Ok(match matrices.packed(up, [n, k], flags, "up")? {
-                Some(weights) => product.packed_up(weights),
-                None => product.up(matrices.input(up, [k, n], "up")?),
+            Ok(match has_up.then(|| matrices.packed(up, [n, k], flags, "up")).transpose()? {
+                None => product,
+                Some(Some(weights)) => product.packed_up(weights),
+                Some(None) if blocks.are_given() => product.scaled_up(scaled_b(up, blocks.up, "up")?),
+                Some(None) => product.up(matrices.input(up, [k, n], "up")?),
             })
         }
     }
 
-    /// `groups` are those of a stack, each of which has its own B and vectors.
-    ///
     /// # Safety
     /// The descriptor's strings and arrays are valid during `'a`. If the result is run, so is its device memory.
     pub(crate) unsafe fn product<'a>(
         &self,
         dispatcher: &Dispatcher,
         purpose: Purpose,
-        groups: Option<usize>,
+        stack: Stack,
     ) -> Outcome<Gemm<'a>> {
         let Self { m, n, c, d, beta, flags, .. } = *self;
         let (has, is_custom) = (|flag| flags & flag != 0, !self.custom.is_null());
@@ -137,7 +155,7 @@ impl falchion_gemm {
         let columns = if has(FALCHION_GATED) { n / 2 } else { n };
         let mut matrices =
             Matrices::new([m, n], self.batch_count, self.k > 0 && (self.alpha != 0.0 || is_custom), purpose);
-        (matrices.b_count, matrices.may_lack_d) = (groups.unwrap_or(self.batch_count), self.named.output_count > 0);
+        (matrices.stack, matrices.may_lack_d) = (stack, self.named.output_count > 0);
         // SAFETY: the caller vouches for every pointer that is followed here.
         unsafe {
             let mut gemm = (self.bare(&matrices, columns)?)
@@ -189,7 +207,7 @@ impl Descriptor for falchion_gemm {
 
     unsafe fn operation(&self, dispatcher: &Dispatcher, purpose: Purpose) -> Outcome<impl Operation + use<'_>> {
         // SAFETY: the caller vouches for it.
-        unsafe { self.product(dispatcher, purpose, None) }
+        unsafe { self.product(dispatcher, purpose, Stack::default()) }
     }
 }
 

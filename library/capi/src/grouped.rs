@@ -1,14 +1,18 @@
 //! Many matrix products in one launch.
 
 use std::ffi::c_void;
+use std::mem::offset_of;
 use std::slice;
 
 use falchion::{DataType, Dispatcher, GroupRows, GroupedGemm, Layout, Matrix, Operation, Shape};
 
 use crate::arguments::{Growing, check_pointer, sized};
 use crate::call::{self, Descriptor, Purpose};
+use crate::matrices::{Stack, Views};
 use crate::status::{Outcome, falchion_status, invalid};
-use crate::{FALCHION_NO_DEPENDENT_LAUNCH, falchion_choice, falchion_gemm, falchion_handle, falchion_plan};
+use crate::{
+    FALCHION_NO_DEPENDENT_LAUNCH, falchion_choice, falchion_gemm, falchion_handle, falchion_matrix, falchion_plan,
+};
 
 /// How a grouped product's groups are given.
 pub type falchion_grouping = u32;
@@ -22,6 +26,10 @@ pub const FALCHION_ENDS: falchion_grouping = 2;
 pub const FALCHION_DEVICE_COUNTS: falchion_grouping = 3;
 /// As FALCHION_ENDS, in `int32_t` that the kernel reads on the device and keeps within the stack.
 pub const FALCHION_DEVICE_ENDS: falchion_grouping = 4;
+
+/// Among a grouped product's flags: the groups divide k, and `rows` counts B's. A and B are single matrices, and the
+/// `batch_stride` of C and D leads from one group's to the next.
+pub const FALCHION_ALONG_K: u32 = 64;
 
 /// The library's limit, which is checked here before any array is read.
 const MAX_GROUPS: usize = 1 << 16;
@@ -40,10 +48,14 @@ pub struct falchion_grouped_gemm {
     pub rows: *const c_void,
     /// How the groups are given.
     pub grouping: falchion_grouping,
-    /// FALCHION_NO_DEPENDENT_LAUNCH, or zero.
+    /// FALCHION_NO_DEPENDENT_LAUNCH and FALCHION_ALONG_K, joined with `|`.
     pub flags: u32,
     /// What is pinned.
     pub choice: falchion_choice,
+    /// The row of A for each of a stack's m rows, on the device. One that is outside A gives zeros.
+    pub indices: *const i32,
+    /// The rows of the A that `indices` picks from. Rows are gathered if either is set.
+    pub a_rows: usize,
 }
 
 impl falchion_grouped_gemm {
@@ -80,7 +92,9 @@ impl falchion_grouped_gemm {
     }
 }
 
-impl Growing for falchion_grouped_gemm {}
+impl Growing for falchion_grouped_gemm {
+    const FIRST_BYTES: usize = offset_of!(Self, indices);
+}
 
 impl Descriptor for falchion_grouped_gemm {
     const ARGUMENT: &str = "grouped";
@@ -92,22 +106,40 @@ impl Descriptor for falchion_grouped_gemm {
         if group_count > MAX_GROUPS {
             return Err(invalid("group_count", format_args!("{group_count} is past the limit of {MAX_GROUPS}")));
         }
-        if flags & !FALCHION_NO_DEPENDENT_LAUNCH != 0 {
-            return Err(invalid("flags", format_args!("{flags:#x} is neither FALCHION_NO_DEPENDENT_LAUNCH nor zero")));
+        if flags & !(FALCHION_NO_DEPENDENT_LAUNCH | FALCHION_ALONG_K) != 0 {
+            return Err(invalid("flags", format_args!("{flags:#x} has bits that a grouped product does not take")));
         }
+        let (is_along_k, is_gathered) = (flags & FALCHION_ALONG_K != 0, !self.indices.is_null() || self.a_rows > 0);
+        let stack = Stack { groups: Some(group_count), is_along_k, a_rows: is_gathered.then_some(self.a_rows) };
         // SAFETY: the caller vouches for every pointer that is followed here. Each product is as long as it says.
         unsafe {
             let mut next = products;
-            let mut product = |groups| {
+            let mut product = |stack| {
                 let gemm = sized(next, "products")?;
                 next = next.wrapping_byte_add(gemm.size);
-                gemm.product(dispatcher, purpose, groups)
+                gemm.product(dispatcher, purpose, stack)
             };
-            let grouped = match self.rows(purpose)? {
-                Some(rows) => GroupedGemm::stacked(product(Some(group_count))?, rows),
-                None => GroupedGemm::listed((0..group_count).map(|_| product(None)).collect::<Outcome<Vec<_>>>()?),
+            let grouped = match (self.rows(purpose)?, is_along_k, is_gathered) {
+                (Some(rows), false, false) => GroupedGemm::stacked(product(stack)?, rows),
+                (Some(rows), true, false) => GroupedGemm::along_k(product(stack)?, rows),
+                (Some(rows), false, true) => {
+                    let (indices, size) =
+                        (falchion_matrix::integers(self.indices), [1, 1, sized(products, "products")?.m]);
+                    GroupedGemm::gathered(product(stack)?, rows, Views(purpose).input(indices, size, "indices")?)
+                }
+                (None, false, false) => {
+                    let listed = (0..group_count).map(|_| product(Stack::default()));
+                    GroupedGemm::listed(listed.collect::<Outcome<Vec<_>>>()?)
+                }
+                (None, true, _) => {
+                    return Err(invalid("grouping", "FALCHION_ALONG_K needs `rows`; say what that holds"));
+                }
+                (.., true) => {
+                    return Err(invalid("indices", "only a stack of rows is gathered; leave it and `a_rows` out"));
+                }
             };
-            Ok(grouped.choice(self.choice.decode(dispatcher)?.dependent_launch(flags == 0)))
+            let is_dependent = flags & FALCHION_NO_DEPENDENT_LAUNCH == 0;
+            Ok(grouped.choice(self.choice.decode(dispatcher)?.dependent_launch(is_dependent)))
         }
     }
 }

@@ -5,6 +5,7 @@ use std::ffi::c_void;
 use falchion::{Layout, Matrix, MatrixMut, PackedMatrix, PackedShape, Shape};
 
 use crate::call::Purpose;
+use crate::scaled::BLOCK;
 use crate::status::{Outcome, invalid};
 use crate::vocabulary::*;
 
@@ -42,6 +43,21 @@ pub struct falchion_vector {
 }
 
 impl falchion_matrix {
+    /// Adjacent `int32_t`.
+    pub(crate) fn integers(data: *const i32) -> Self {
+        Self {
+            data: data.cast(),
+            dtype: FALCHION_S32,
+            layout: FALCHION_ROW_MAJOR,
+            leading_dimension: 0,
+            batch_stride: 0,
+        }
+    }
+
+    pub(crate) fn is_given(self) -> bool {
+        self.dtype != 0 || !self.data.is_null()
+    }
+
     /// The shape of one matrix of the batch.
     pub(crate) fn shape(self, rows: usize, columns: usize, argument: &str) -> Outcome<Shape> {
         let packed = Shape::new(rows, columns, decode(LAYOUTS, self.layout, "layout", argument)?);
@@ -53,12 +69,22 @@ impl falchion_matrix {
     }
 }
 
+/// How the groups of a product change its matrices.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Stack {
+    /// Each has its own B and vectors.
+    pub groups: Option<usize>,
+    /// Whether they divide k, and so have their own C and D instead.
+    pub is_along_k: bool,
+    /// Those of an A that is gathered from.
+    pub a_rows: Option<usize>,
+}
+
 /// What the matrices of one operation have in common.
 pub(crate) struct Matrices {
     size: [usize; 2],
     batch_count: usize,
-    /// That of B, which in a stack of groups has a matrix for each.
-    pub b_count: usize,
+    pub stack: Stack,
     /// Whether the epilogue is a spec's, which may store nothing there.
     pub may_lack_d: bool,
     purpose: Purpose,
@@ -69,7 +95,32 @@ pub(crate) struct Matrices {
 impl Matrices {
     /// For a product of this size.
     pub(crate) fn new(size: [usize; 2], batch_count: usize, has_product: bool, purpose: Purpose) -> Self {
-        Self { size, batch_count, b_count: batch_count, may_lack_d: false, purpose, has_product }
+        Self { size, batch_count, stack: Stack::default(), may_lack_d: false, purpose, has_product }
+    }
+
+    /// The matrices of a B.
+    pub(crate) fn b_count(&self) -> usize {
+        self.stack.groups.unwrap_or(self.batch_count)
+    }
+
+    /// The scales of a batch of this size, whose blocks have `height` rows.
+    ///
+    /// # Safety
+    /// As [`Self::input`].
+    pub(crate) unsafe fn scales<'a>(
+        &self,
+        scales: falchion_matrix,
+        [count, rows, columns]: [usize; 3],
+        height: usize,
+        argument: &str,
+    ) -> Outcome<Matrix<'a>> {
+        let size = [rows.div_ceil(height), columns.div_ceil(BLOCK)];
+        let has_elements = self.has_product && !self.size.contains(&0);
+        // SAFETY: the caller vouches for the memory.
+        unsafe {
+            Self::new(size, count, true, if has_elements { self.purpose } else { Purpose::Plan })
+                .input(scales, size, argument)
+        }
     }
 
     pub(crate) fn address(&self, data: *const c_void, argument: &str) -> Outcome<u64> {
@@ -81,8 +132,11 @@ impl Matrices {
     }
 
     fn shape(&self, matrix: falchion_matrix, [rows, columns]: [usize; 2], argument: &str) -> Outcome<Shape> {
-        let is_each_groups = matches!(argument, "b" | "up") || argument == "outputs" && matrix.batch_stride != 0;
-        let count = if is_each_groups { self.b_count } else { self.batch_count };
+        let is_each_groups = match self.stack.is_along_k {
+            true => matches!(argument, "c" | "d"),
+            false => matches!(argument, "b" | "up") || argument == "outputs" && matrix.batch_stride != 0,
+        };
+        let count = if is_each_groups { self.b_count() } else { self.batch_count };
         Ok(matrix.shape(rows, columns, argument)?.batched(count, matrix.batch_stride))
     }
 
@@ -118,7 +172,7 @@ impl Matrices {
             return Err(invalid("flags", "packed weights multiply a dense A; leave FALCHION_SPARSE_A out"));
         }
         let shape =
-            PackedShape::new(weights, rows, columns).batched(if b.batch_stride == 0 { 1 } else { self.b_count });
+            PackedShape::new(weights, rows, columns).batched(if b.batch_stride == 0 { 1 } else { self.b_count() });
         // SAFETY: the caller vouches for the memory.
         Ok(Some(unsafe { PackedMatrix::from_raw(self.address(b.data, argument)?, shape.reordered(is_reordered)) }))
     }
@@ -134,7 +188,7 @@ impl Matrices {
         let [m, n] = self.size;
         let sizes = [(FALCHION_PER_MATRIX, (1, 1)), (FALCHION_PER_ROW, (m, 1)), (FALCHION_PER_COLUMN, (1, n))];
         let (rows, columns) = decode(&sizes, vector.axis, "axis", argument)?;
-        let shape = Shape::new(rows, columns, Layout::Row).batched(self.b_count, vector.batch_stride);
+        let shape = Shape::new(rows, columns, Layout::Row).batched(self.b_count(), vector.batch_stride);
         let dtype = decode(TYPES, vector.dtype, "type", argument)?;
         // SAFETY: the caller vouches for the memory.
         Ok(Some(unsafe { Matrix::from_raw(self.address(vector.data, argument)?, dtype, shape) }))
@@ -196,5 +250,41 @@ impl Matrices {
         }
         // SAFETY: the caller vouches for the memory.
         unsafe { self.unless_output(c, d, size, "c") }
+    }
+}
+
+/// Matrices that each have their own size, and need data if they have elements.
+#[derive(Clone, Copy)]
+pub(crate) struct Views(pub Purpose);
+
+impl Views {
+    pub(crate) fn of(self, [count, rows, columns]: [usize; 3]) -> Matrices {
+        Matrices::new([rows, columns], count, true, self.0)
+    }
+
+    /// `size` is the batch's, then the rows and the columns.
+    ///
+    /// # Safety
+    /// As [`Matrices::input`].
+    pub(crate) unsafe fn input<'a>(
+        self,
+        matrix: falchion_matrix,
+        size: [usize; 3],
+        argument: &str,
+    ) -> Outcome<Matrix<'a>> {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { self.of(size).input(matrix, [size[1], size[2]], argument) }
+    }
+
+    /// # Safety
+    /// As [`Matrices::input`].
+    pub(crate) unsafe fn output<'a>(
+        self,
+        matrix: falchion_matrix,
+        size: [usize; 3],
+        argument: &str,
+    ) -> Outcome<MatrixMut<'a>> {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { self.of(size).output(matrix, [size[1], size[2]], argument) }
     }
 }

@@ -4,6 +4,7 @@ import torch.distributed
 
 from falchion import _native, nn
 from falchion._blas3 import symm, syr2k, syrk, trmm
+from falchion._block_scaled import BlockScaled, block_quantize
 from falchion._cap import max_sms, set_max_sms
 from falchion._conv import conv1d, conv2d, conv3d
 from falchion._convert import convert, unconverted
@@ -13,7 +14,11 @@ from falchion._gated import gated_linear
 from falchion._grouped import grouped_mm
 from falchion._linear import linear
 from falchion._matmul import matmul
-from falchion._packed import PackedWeight, quantize
+from falchion._moe import moe
+from falchion._packed import PackedWeight
+from falchion._quantize import quantize
+from falchion._routing import Routing, moe_combine, moe_route
+from falchion._scaled_linear import scaled_linear
 from falchion._sparse import SparseMatrix, compress, sparse_linear, sparse_mm
 from falchion._spec import Compiled, compile
 from falchion._tuning import load_tuning, tune
@@ -24,10 +29,13 @@ if torch.distributed.is_available():
 __version__ = _native.VERSION
 
 __all__ = [
+    "BlockScaled",
     "Compiled",
     "Epilogue",
     "PackedWeight",
+    "Routing",
     "SparseMatrix",
+    "block_quantize",
     "compile",
     "compress",
     "conv1d",
@@ -41,8 +49,12 @@ __all__ = [
     "load_tuning",
     "matmul",
     "max_sms",
+    "moe",
+    "moe_combine",
+    "moe_route",
     "nn",
     "quantize",
+    "scaled_linear",
     "scaled_mm",
     "set_max_sms",
     "sparse_linear",

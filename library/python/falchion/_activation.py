@@ -8,11 +8,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 Name = Literal["relu", "gelu", "gelu_tanh", "silu"]
+Pairs = Literal["halves", "adjacent"]
 
 
 class Activation(NamedTuple):
     # What an operator's argument calls it. DTensor tells calls apart by integers, but not by strings.
     code: int
+    name: Name | None
     # The library's word.
     fused: str | None
     apply: Callable[[Tensor], Tensor]
@@ -20,22 +22,24 @@ class Activation(NamedTuple):
     derivative: Callable[[Tensor, Tensor], Tensor]
 
 
-def gelu(code: int, fused: str, form: str) -> Activation:
+def gelu(code: int, name: Name, fused: str, form: str) -> Activation:
     return Activation(
         code,
+        name,
         fused,
         lambda z: F.gelu(z, approximate=form),
         lambda grad, z: torch.ops.aten.gelu_backward(grad, z, approximate=form),
     )
 
 
-ACTIVATIONS: dict[str | None, Activation] = {
-    None: Activation(0, None, lambda z: z, lambda grad, z: grad),
-    "relu": Activation(1, "relu", F.relu, lambda grad, z: torch.ops.aten.threshold_backward(grad, z, 0)),
-    "gelu_tanh": gelu(2, "gelu", "tanh"),
-    "silu": Activation(3, "silu", F.silu, torch.ops.aten.silu_backward),
-    "gelu": gelu(4, "gelu_erf", "none"),
-}
+ALL = (
+    Activation(0, None, None, lambda z: z, lambda grad, z: grad),
+    Activation(1, "relu", "relu", F.relu, lambda grad, z: torch.ops.aten.threshold_backward(grad, z, 0)),
+    gelu(2, "gelu_tanh", "gelu", "tanh"),
+    Activation(3, "silu", "silu", F.silu, torch.ops.aten.silu_backward),
+    gelu(4, "gelu", "gelu_erf", "none"),
+)
+ACTIVATIONS = {it.name: it for it in ALL}
 
 
 def named(name: Name | None) -> Activation:
@@ -49,3 +53,19 @@ def coded(code: int) -> Activation:
         if activation.code == code:
             return activation
     raise ValueError(f"argument `activation`: {code} is not the code of an activation")
+
+
+def gating(name: Name | None, gate: Pairs | None) -> Activation:
+    """The activation, which is a gate if the outputs are paired."""
+    activation = named(name)
+    if gate not in (None, "halves", "adjacent"):
+        raise ValueError(f'argument `gate`: it is {gate!r}, but it must be "halves" or "adjacent"')
+    if gate is not None and name is None:
+        raise ValueError('argument `activation`: a gate needs one, such as "silu"')
+    return activation
+
+
+def gated_width(name: str, outputs: int, gate: str | None) -> int:
+    if gate is not None and outputs % 2:
+        raise ValueError(f"argument `{name}`: it has {outputs} outputs, but a gate's must make pairs")
+    return outputs if gate is None else outputs // 2

@@ -12,14 +12,16 @@ from torch._subclasses.fake_tensor import FakeTensor
 
 from falchion._checks import FLOATS
 from falchion._gated_blocks import fuse_blocks
-from falchion._packed import quantize
 from falchion._packing_layers import pack_model
-from falchion.nn import Linear
+from falchion._quantize import quantize
+from falchion.nn._linear import Linear
+from falchion.nn._moe import ExpertLinear
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 
 # The names that a warning gives for each reason.
 NAMES_SHOWN = 3
+STOCK = (torch.nn.Linear, Linear, ExpertLinear)
 WEIGHT_TYPES: tuple[type, ...] = (torch.nn.Parameter, Tensor, FakeTensor)
 if torch.distributed.is_available():
     from torch.distributed.tensor import DTensor
@@ -38,7 +40,7 @@ def convert(
     """Makes each `torch.nn.Linear` in `model` a `falchion.nn.Linear`, in place, and returns `model`.
 
     A layer stays the same object, with the same parameters and hooks. A warning lists any that are left alone. With
-    `weights`, each becomes a `PackedLinear` instead, whose weight is what `falchion.quantize` makes of these arguments.
+    `weights`, each gets what `falchion.quantize` makes of these arguments, and so do a `falchion.nn.MoE`'s experts.
     Those whose names match a pattern in `skip`, such as `"lm_head"` or `"*.gate"`, stay dense.
     A block that computes what a `falchion.nn.GatedMLP` does becomes one.
     """
@@ -46,7 +48,7 @@ def convert(
     layers = {
         name: layer
         for name, layer in model.named_modules()
-        if type(layer) in (torch.nn.Linear, Linear) and isinstance(layer, torch.nn.Linear) and obstacle(layer) is None
+        if type(layer) in STOCK and isinstance(layer, torch.nn.Linear) and obstacle(layer) is None
     }
     dense = {}
     if weights is not None:
@@ -100,7 +102,7 @@ def obstacle(layer: torch.nn.Module) -> str | None:
         return "it multiplies by its weights itself"
     if not isinstance(layer, torch.nn.Linear):
         return None
-    if type(layer) not in (torch.nn.Linear, Linear):
+    if type(layer) not in STOCK:
         return f"it is a {type(layer).__name__}, which may compute something else"
     if "forward" in vars(layer):
         return "its forward has been replaced"

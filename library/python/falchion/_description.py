@@ -1,7 +1,7 @@
 """Operations in the library's terms, and tensors as their operands. `src/description.rs` reads these."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -60,7 +60,7 @@ class Packing(NamedTuple):
 
 class Form(NamedTuple):
     kind: str
-    details: Geometry | Triangle | Packing | None = None
+    details: Geometry | Triangle | Packing | tuple[Packing | None, Packing | None] | None = None
 
 
 class Recipe(NamedTuple):
@@ -100,7 +100,7 @@ class Call(NamedTuple):
     """What the library is to do for an operator."""
 
     # By role, in the order of the operator's tensors and then its result. They are views of those where possible.
-    operands: dict[str, Operand | None]
+    operands: Mapping[str, Operand | None]
     form: Form = Form("gemm")
     options: Options = Options()
     # If the library cannot write the result where it lies, what it writes in its place.

@@ -3,9 +3,11 @@
 import torch
 from torch import Tensor
 
+from falchion._block_scaled import BLOCK, E4M3, BlockScaled, scales_shape
 from falchion._checks import HALVES, check_dtype, check_matrices, check_optional, check_shape, check_tensor
 from falchion._description import Call, Options, operand, per_column, per_row
 from falchion._operator import Operator
+from falchion._scaled_linear import scaled_linear
 
 FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 BYTES = (torch.int8, torch.uint8)
@@ -27,11 +29,16 @@ def scaled_mm(
 
     The scales are float32: one value each, or `[m, 1]` and `[1, n]`. The result has `a`'s type unless `out_dtype` says
     otherwise, and an 8-bit one is multiplied by `scale_result` before it is rounded.
+
+    Block scales are `[m, k / 128]`, with `[k / 128, n / 128]` or `[k / 128, n]`, each rounded up. Their result is
+    bfloat16, unless `out_dtype` is float16 or float32.
     """
     for name, tensor in (("a", a), ("b", b), ("scale_a", scale_a), ("scale_b", scale_b)):
         check_tensor(name, tensor)
     check_optional("bias", bias)
     check_optional("scale_result", scale_result)
+    if has_blocks(a, b, scale_a, scale_b):
+        return by_blocks(a, b, scale_a, scale_b, bias, out_dtype or torch.bfloat16)
     if out_dtype is None:
         out_dtype = a.dtype
     else:
@@ -41,6 +48,29 @@ def scaled_mm(
         bias = bias.float()
     scale_result = scale_result if out_dtype in FP8 else None
     return SCALED_MM(a, b, out_dtype, scale_a, scale_b, bias, scale_result, bool(use_fast_accum))
+
+
+def has_blocks(a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor) -> bool:
+    """Up to a depth of one block, only B's square blocks differ from a scale for each row and column."""
+    if any(it.dim() != 2 for it in (a, b, scale_a, scale_b)):
+        return False
+    if a.shape[1] > BLOCK:
+        return scale_a.shape[1] == scales_shape(a.shape, 1)[1]
+    return scale_b.shape[1] not in (1, b.shape[1]) and scale_b.shape == scales_shape(b.mT.shape, BLOCK)[::-1]
+
+
+def by_blocks(
+    a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor, bias: Tensor | None, dtype: torch.dtype
+) -> Tensor:
+    check_matrices(a, b)
+    for name, codes in (("a", a), ("b", b)):
+        check_dtype(name, codes.dtype, [E4M3])
+    check_dtype("out_dtype", dtype, (*HALVES, torch.float32))
+    check_shape("scale_a", scale_a, scales_shape(a.shape, 1))
+    check_shape("scale_b", scale_b, *(scales_shape(b.mT.shape, height)[::-1] for height in (BLOCK, 1)))
+    check_shape("bias", bias, b.shape[1:], (1, b.shape[1]))
+    factors = BlockScaled(a, scale_a), BlockScaled(b.mT, scale_b.mT)
+    return scaled_linear(*factors, None if bias is None else bias.flatten(), out_dtype=dtype)  # type: ignore[no-any-return]
 
 
 def allocate_scaled(

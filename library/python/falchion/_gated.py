@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from falchion import _activation, _gpu
+from falchion._block_scaled import BlockScaled
 from falchion._checks import (
     FLOATS,
     HALVES,
@@ -19,12 +20,12 @@ from falchion._checks import (
     check_tensor,
 )
 from falchion._description import Call, Form, Options, as_rows, operand, per_column
-from falchion._linear import linear, tensor_in
+from falchion._linear import linear
 from falchion._matmul import MATMUL, OUTER_SUM
 from falchion._operator import Context, Gradient, Operator, needs_gradient
 from falchion._packed import PackedWeight, as_b, describe
-
-Weight = Tensor | PackedWeight
+from falchion._scaled_linear import scaled_linear
+from falchion._weights import Weight, check_weight, tensor_in
 
 
 def gated_linear(
@@ -43,16 +44,15 @@ def gated_linear(
     """
     check_tensor("x", x)
     check_dimensions("x", x, 1)
-    check_weight("weight", weight, x)
+    check_matrix("weight", weight, x)
     check_optional("bias", bias)
     check_optional("up_bias", up_bias)
     check_shape("bias", bias, weight.shape[:1])
     check_shape("up_bias", up_bias, weight.shape[:1])
-    function = _activation.named(activation)
-    if function.fused is None:
-        raise ValueError('argument `activation`: a gate needs one, such as "silu"')
+    pairs: _activation.Pairs = "adjacent" if interleaved else "halves"
+    function = _activation.gating(activation, pairs)
     if up is not None:
-        check_weight("up", up, x)
+        check_matrix("up", up, x)
         check_depth("up", up.shape, 0, weight.shape[0], "weight")
         if interleaved:
             raise ValueError("argument `interleaved`: two matrices cannot be; leave it out, or `up`")
@@ -67,8 +67,11 @@ def gated_linear(
         gate = linear(x, weight, bias)
         gate, other = halves(gate, interleaved) if up is None else (gate, linear(x, up, up_bias))
         return function.apply(gate) * other
-    if up is not None and (some := up_bias if bias is None else bias) is not None:
-        bias = torch.cat([torch.zeros_like(some) if it is None else it for it in (bias, up_bias)])
+    bias = bias if up is None else joined(bias, up_bias)
+    if isinstance(weight, BlockScaled) and (up is None or isinstance(up, BlockScaled)):
+        if _gpu.is_autocasting():
+            x, bias = _gpu.autocast(x), _gpu.autocast(bias)
+        return scaled_linear(x, weight, bias, up=up, activation=activation, gate=pairs)  # type: ignore[no-any-return]
     args = [*tensors[:3], bias]
     if _gpu.is_autocasting():
         args = [_gpu.autocast(it) for it in args]
@@ -76,18 +79,24 @@ def gated_linear(
     return GATED_LINEAR(*args, function.code, bool(interleaved), weight.shape[0], *packed)
 
 
-def check_weight(name: str, weight: Weight, x: Tensor) -> None:
-    if not isinstance(weight, PackedWeight):
-        check_tensor(name, weight)
+def check_matrix(name: str, weight: Weight, x: Tensor) -> None:
+    check_weight(name, weight)
     if weight.dim() != 2:
         raise ValueError(f"argument `{name}`: it has {weight.dim()} dimensions, but it must have 2")
     check_depth(name, weight.shape, -1, x.shape[-1], "x")
+
+
+def joined(bias: Tensor | None, up_bias: Tensor | None) -> Tensor | None:
+    some = up_bias if bias is None else bias
+    return None if some is None else torch.cat([torch.zeros_like(some) if it is None else it for it in (bias, up_bias)])
 
 
 def are_alike(weight: Weight, up: Weight | None) -> bool:
     """Whether one kernel can read both."""
     if isinstance(weight, PackedWeight) and isinstance(up, PackedWeight):
         return weight.packing == up.packing and not weight.is_reordered and not up.is_reordered
+    if isinstance(weight, BlockScaled) and isinstance(up, BlockScaled):
+        return weight.has_squares() == up.has_squares()
     return up is None or (isinstance(weight, Tensor) and isinstance(up, Tensor))
 
 

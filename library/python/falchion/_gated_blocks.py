@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from falchion._activation import ACTIVATIONS
 from falchion._gated import halves
-from falchion.nn import GatedMLP, Roles
+from falchion.nn._gated import GatedMLP, Roles
 
 # A subclass of `nn.Module`.
 Kind = Any
@@ -88,7 +88,7 @@ def match(x: Tensor, result: Tensor, probes: dict[str, Probe]) -> Roles | None:
                 and hidden.shape == gate.shape
                 and torch.allclose(hidden / up, ACTIVATIONS[name].apply(gate), 1e-7, 1e-7)
             ):
-                return Roles(first[0], first[1] if len(first) > 1 else None, down, name, interleaved)  # type: ignore[arg-type]
+                return Roles(first[0], first[1] if len(first) > 1 else None, down, name, interleaved)
     return None
 
 

@@ -1,10 +1,13 @@
 """`torch.nn.functional.grouped_mm`."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from falchion import _activation
+from falchion._block_scaled import E4M3, BlockScaled, new_scaled
 from falchion._checks import (
     HALVES,
     check_depth,
@@ -15,119 +18,160 @@ from falchion._checks import (
     check_shape,
     check_tensor,
 )
-from falchion._description import Call, Form, Operand, Packing, operand, per_column
+from falchion._description import Call, Form, Options, operand, per_column
 from falchion._matmul import MATMUL
-from falchion._operator import Operator
-from falchion._packed import PackedWeight, as_b, describe
+from falchion._operator import Context, Gradient, Operator
+from falchion._scaled_linear import activations, computed_type, result_operands
+from falchion._weights import Weight, check_weight, expert_parts, transposed
 
 
 def grouped_mm(
-    mat_a: Tensor,
-    mat_b: Tensor | PackedWeight,
+    mat_a: Tensor | BlockScaled,
+    mat_b: Weight,
     *,
     offs: Tensor | None = None,
     bias: Tensor | None = None,
     out_dtype: torch.dtype | None = None,
-) -> Tensor:
+    indices: Tensor | None = None,
+    activation: _activation.Name | None = None,
+    gate: _activation.Pairs | None = None,
+) -> Any:  # noqa: ANN401 - `out_dtype` decides
     """A product for each group, in float16 or bfloat16. The GPU reads `offs`, the groups' ends, when the call runs.
 
-    `[m, k]` by `[groups, k, n]` divides the rows, and takes a bias of `[n]` or `[groups, n]`. `[groups, m, k]` by
-    `[k, n]` divides the columns. Those past the last group are not written. Two batches need no `offs`.
-    A `PackedWeight` of `[groups, n, k]` stands for its transpose.
+    `[m, k]` by `[groups, k, n]` divides the rows, `[groups, m, k]` by `[k, n]` the columns, and `[m, k]` by `[k, n]`
+    the sum. Rows or columns past the last group are not written. Two batches need no `offs`.
+
+    Groups of rows take a bias of `[n]` or `[groups, n]`, an activation, a `gate` as in `scaled_linear`, and `indices`
+    of the rows of `mat_a` to multiply. A `PackedWeight` or a `BlockScaled` of `[groups, n, k]` is transposed.
     """
-    check_tensor("mat_a", mat_a)
-    check_dimensions("mat_a", mat_a, 2, 3)
+    check_weight("mat_b", mat_b)
     check_optional("bias", bias)
+    check_optional("indices", indices)
+    extras = offs, indices, bias, _activation.gating(activation, gate).code, gate
+    if isinstance(mat_b, BlockScaled):
+        rows, dtype = activations("mat_a", mat_a, out_dtype)
+        return by_rows(rows.codes, rows.scales, mat_b, extras, dtype)
+    if not isinstance(mat_a, Tensor):
+        raise TypeError(
+            f"argument `mat_a`: it is of type {type(mat_a).__name__}, but this `mat_b` needs a torch.Tensor"
+        )
+    check_dimensions("mat_a", mat_a, 2, 3)
     check_dtype("mat_a", mat_a.dtype, HALVES)
-    if out_dtype is not None:
-        check_dtype("out_dtype", out_dtype, [mat_a.dtype])
-    if isinstance(mat_b, PackedWeight):
-        check_dimensions("mat_a", mat_a, 2, 2)
-        if mat_b.dim() != 3:
-            raise ValueError("argument `mat_b`: it is one matrix; pack a tensor of [groups, n, k]")
-        check_depth("mat_b", mat_b.shape, -1, mat_a.shape[-1], "mat_a")
-        check_tensor("offs", offs)
-        return PACKED_GROUPED_MM(mat_a, mat_b.data, offs, bias, mat_b.packing, mat_b.shape, mat_b.is_reordered)
-    check_tensor("mat_b", mat_b)
+    check_dtype("out_dtype", out_dtype or mat_a.dtype, [mat_a.dtype])
+    if not isinstance(mat_b, Tensor):
+        return by_rows(mat_a, None, mat_b, extras, mat_a.dtype)
     check_dimensions("mat_b", mat_b, 2, 3)
     check_same_dtype("mat_b", mat_b, mat_a.dtype, "mat_a")
     check_depth("mat_b", mat_b.shape, -2, mat_a.shape[-1], "mat_a")
-    if mat_a.dim() == 2 and mat_b.dim() == 2:
-        raise ValueError("argument `mat_b`: groups cannot divide the sum, so it or `mat_a` must have 3 dimensions")
-    if mat_a.dim() == 3 and bias is not None:
-        raise ValueError("argument `bias`: only groups of rows take one; add it to the result")
-    if mat_a.dim() == 3 and mat_b.dim() == 3:
+    if (mat_a.dim(), mat_b.dim()) == (2, 3):
+        return by_rows(mat_a, None, mat_b.mT, extras, mat_a.dtype)
+    for name, extra in (("bias", bias), ("indices", indices), ("activation", activation)):
+        if extra is not None:
+            raise ValueError(f"argument `{name}`: only groups of rows take it; leave it out")
+    if mat_b.dim() == 3:
         if offs is not None:
             raise ValueError("argument `offs`: two batches have nothing to divide; leave it out")
         check_depth("mat_b", mat_b.shape, 0, mat_a.shape[0], "mat_a")
         return MATMUL(mat_a, mat_b)
     check_tensor("offs", offs)
-    if mat_a.dim() == 3:
-        return GROUPED_MM(mat_b.mT, mat_a.mT, offs, None).mT
-    return GROUPED_MM(mat_a, mat_b, offs, bias)
+    return by_rows(mat_b.mT, None, mat_a, extras, mat_a.dtype).mT if mat_a.dim() == 3 else ALONG_K(mat_a, mat_b, offs)
 
 
-def allocate(mat_a: Tensor, mat_b: Tensor, offs: Tensor, bias: Tensor | None) -> Tensor:
-    return new_result(mat_a, mat_b.shape[0], mat_b.shape[2], offs, bias)
+def by_rows(a: Tensor, scales: Tensor | None, weight: Weight, extras: Sequence[Any], dtype: torch.dtype) -> Any:  # noqa: ANN401
+    data, weight_scales, packing = expert_parts("mat_b", weight)
+    check_dimensions("mat_a", a, 2, 2)
+    check_depth("mat_b", weight.shape, -1, a.shape[-1], "mat_a")
+    check_tensor("offs", extras[0])
+    args = a, scales, data, weight_scales, *extras, packing, tuple(weight.shape), dtype
+    return BlockScaled(*QUANTIZING_GROUPED_MM(*args)) if dtype == E4M3 else GROUPED_MM(*args)
 
 
-def new_result(mat_a: Tensor, groups: int, n: int, offs: Tensor, bias: Tensor | None) -> Tensor:
-    check_dtype("offs", offs.dtype, [torch.int32])
-    check_shape("offs", offs, (groups,))
-    check_same_dtype("bias", bias, mat_a.dtype, "mat_a")
-    check_shape("bias", bias, (n,), (groups, n), (groups, 1, n))
-    return mat_a.new_empty((mat_a.shape[0], n))
+class Arguments(NamedTuple):
+    """Those of the operators whose groups are rows."""
+
+    mat_a: Tensor
+    a_scales: Tensor | None
+    # The parts of a weight of `shape`.
+    mat_b: Tensor
+    b_scales: Tensor | None
+    offs: Tensor
+    indices: Tensor | None
+    bias: Tensor | None
+    activation: int
+    gate: str | None
+    packing: str | None
+    shape: Sequence[int]
+    out_dtype: torch.dtype
 
 
-def lower(result: Tensor, mat_a: Tensor, mat_b: Tensor, offs: Tensor, bias: Tensor | None) -> Call:
-    return call(result, mat_a, operand(mat_b), offs, bias, None)
+def allocate(*args: Any) -> Tensor | tuple[Tensor, Tensor]:  # noqa: ANN401
+    it = Arguments(*args)
+    groups, n, _ = it.shape
+    check_dtype("offs", it.offs.dtype, [torch.int32])
+    check_shape("offs", it.offs, (groups,))
+    check_same_dtype("bias", it.bias, computed_type(it.out_dtype), "the result")
+    check_shape("bias", it.bias, (n,), (groups, n), (groups, 1, n))
+    if it.indices is not None:
+        check_dtype("indices", it.indices.dtype, [torch.int32])
+        check_dimensions("indices", it.indices, 1, 1)
+    shape = (it.mat_a if it.indices is None else it.indices).shape[0], _activation.gated_width("mat_b", n, it.gate)
+    return new_scaled(it.mat_a, shape) if it.out_dtype == E4M3 else it.mat_a.new_empty(shape, dtype=it.out_dtype)
 
 
-def call(
-    result: Tensor, mat_a: Tensor, b: Operand | None, offs: Tensor, bias: Tensor | None, packing: Packing | None
-) -> Call:
+def lower(result: Tensor | tuple[Tensor, Tensor], *args: Any) -> Call:  # noqa: ANN401
+    it = Arguments(*args)
+    b, packing = transposed("b", it.mat_b, it.b_scales, it.packing, it.shape)
     operands = {
-        "a": operand(mat_a),
-        "b": b,
-        "ends": per_column(offs),
-        "bias": None if bias is None else operand(bias.contiguous().view(-1, 1, result.shape[1])),
-        "d": operand(result),
+        "a": operand(it.mat_a),
+        "blocks:a": None if it.a_scales is None else operand(it.a_scales),
+        **b,
+        "ends": per_column(it.offs),
+        "indices": per_column(it.indices),
+        "bias": None if it.bias is None else operand(it.bias.contiguous().view(-1, 1, it.shape[1])),
+        **result_operands(result),
     }
-    return Call(operands, Form("grouped_gemm", packing))
+    options = Options(activation=_activation.coded(it.activation).fused, gate=it.gate)
+    return Call(operands, Form("grouped_gemm", packing), options)
 
 
-GROUPED_MM = Operator("grouped_mm(Tensor mat_a, Tensor mat_b, Tensor offs, Tensor? bias) -> Tensor", allocate, lower)
+def save(ctx: Context, inputs: Sequence[Any], output: Tensor) -> None:
+    it = Arguments(*inputs)
+    ctx.is_plain = it.a_scales is None and it.packing is None and it.indices is None and not it.activation
+    ctx.bias_shape = None if it.bias is None else it.bias.shape
+    ctx.save_for_backward(it.mat_a, it.mat_b, it.offs)
 
 
-def allocate_packed(
-    mat_a: Tensor,
-    data: Tensor,
-    offs: Tensor,
-    bias: Tensor | None,
-    packing: str,
-    shape: Sequence[int],
-    is_reordered: bool,
-) -> Tensor:
-    return new_result(mat_a, shape[0], shape[1], offs, bias)
+def backward(ctx: Context, grad: Tensor) -> tuple[Tensor | None, ...]:
+    (a, weight, offs), needs = ctx.saved_tensors, Arguments(*ctx.needs_input_grad)
+    if not ctx.is_plain:
+        raise NotImplementedError("a grouped_mm that is quantised, gathered or activated has no gradient; moe has one")
+    of_a = of_bias = None
+    if needs.mat_a:
+        is_unused = (torch.arange(a.shape[0], device=a.device)[:, None] >= offs).all(1, keepdim=True)
+        of_a = grouped_mm(grad, weight, offs=offs).masked_fill(is_unused, 0)
+    if needs.bias:
+        of_bias = ALONG_K(grad.new_ones(grad.shape[0], 8)[:, :1].mT, grad, offs)
+        of_bias = of_bias.squeeze(1) if len(ctx.bias_shape) == 2 else of_bias
+    return of_a, None, ALONG_K(grad.mT, a, offs) if needs.mat_b else None, None, None, None, of_bias, *[None] * 5
 
 
-def lower_packed(
-    result: Tensor,
-    mat_a: Tensor,
-    data: Tensor,
-    offs: Tensor,
-    bias: Tensor | None,
-    packing: str,
-    shape: Sequence[int],
-    is_reordered: bool,
-) -> Call:
-    described = describe(packing, shape, is_reordered)
-    return call(result, mat_a, as_b(data, described), offs, bias, described)
-
-
-PACKED_GROUPED_MM = Operator(
-    "packed_grouped_mm(Tensor mat_a, Tensor mat_b, Tensor offs, Tensor? bias, str packing, SymInt[] shape,"
-    " bool is_reordered) -> Tensor",
-    allocate_packed,
-    lower_packed,
+SIGNATURE = (
+    "(Tensor mat_a, Tensor? a_scales, Tensor mat_b, Tensor? b_scales, Tensor offs, Tensor? indices, Tensor? bias,"
+    " int activation, str? gate, str? packing, SymInt[] shape, ScalarType out_dtype)"
 )
+GROUPED_MM = Operator(f"grouped_mm{SIGNATURE} -> Tensor", allocate, lower, gradient=Gradient(save, backward))
+QUANTIZING_GROUPED_MM = Operator(f"quantizing_grouped_mm{SIGNATURE} -> (Tensor, Tensor)", allocate, lower)
+
+
+def allocate_along_k(mat_a: Tensor, mat_b: Tensor, offs: Tensor) -> Tensor:
+    check_dtype("offs", offs.dtype, [torch.int32])
+    check_dimensions("offs", offs, 1, 1)
+    return mat_a.new_empty((offs.shape[0], mat_a.shape[0], mat_b.shape[1]))
+
+
+def lower_along_k(result: Tensor, mat_a: Tensor, mat_b: Tensor, offs: Tensor) -> Call:
+    operands = {"a": operand(mat_a), "b": operand(mat_b), "ends": per_column(offs), "d": operand(result)}
+    return Call(operands, Form("grouped_k_gemm"))
+
+
+ALONG_K = Operator("grouped_k_mm(Tensor mat_a, Tensor mat_b, Tensor offs) -> Tensor", allocate_along_k, lower_along_k)

@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from falchion import _activation, _gpu
+from falchion._block_scaled import BlockScaled
 from falchion._checks import (
     FLOATS,
     HALVES,
@@ -22,11 +23,13 @@ from falchion._description import Call, Form, Operand, Options, as_rows, operand
 from falchion._matmul import MATMUL, OUTER_SUM
 from falchion._operator import Context, Gradient, Operator, deliver, needs_gradient, save_factors
 from falchion._packed import PackedWeight, as_b, describe
+from falchion._scaled_linear import scaled_linear
+from falchion._weights import Weight, tensor_in
 
 
 def linear(
     x: Tensor,
-    weight: Tensor | PackedWeight,
+    weight: Weight,
     bias: Tensor | None = None,
     *,
     activation: _activation.Name | None = None,
@@ -36,10 +39,10 @@ def linear(
     """`activation(x @ weight.T + bias) + residual`, in float16, bfloat16, float32 or float64.
 
     It is one kernel, unless a gradient needs the activation's argument. `out` may be `residual` itself.
-    A `PackedWeight` takes float16 or bfloat16, and gets no gradient.
+    A `PackedWeight` or a `BlockScaled` takes float16 or bfloat16, and gets no gradient.
     """
     check_tensor("x", x)
-    if isinstance(weight, PackedWeight):
+    if isinstance(weight, (PackedWeight, BlockScaled)):
         check_dimensions("x", x, 1)
         if weight.dim() != 2:
             raise ValueError("argument `weight`: it has a matrix for each expert; multiply it with grouped_mm")
@@ -52,7 +55,7 @@ def linear(
         check_tensor("residual", residual)
     if out is None and _gpu.is_autocasting():
         x, bias = _gpu.autocast(x), _gpu.autocast(bias)
-        weight = weight if isinstance(weight, PackedWeight) else _gpu.autocast(weight)
+        weight = _gpu.autocast(weight) if isinstance(weight, Tensor) else weight
         # A residual stream keeps its precision, as it would beside PyTorch's layer.
         if residual is not None and residual.dtype != x.dtype:
             return add("residual", linear(x, weight, bias, activation=activation), residual)
@@ -68,19 +71,18 @@ def linear(
     return product(x, weight, code, bias, residual, out)
 
 
-def tensor_in(weight: Tensor | PackedWeight) -> Tensor:
-    return weight.data if isinstance(weight, PackedWeight) else weight
-
-
 def product(
     x: Tensor,
-    weight: Tensor | PackedWeight,
+    weight: Weight,
     code: int,
     bias: Tensor | None,
     residual: Tensor | None,
     out: Tensor | None = None,
 ) -> Tensor:
     args: tuple[object, ...]
+    if isinstance(weight, BlockScaled):
+        result: Tensor = scaled_linear(x, weight, bias, activation=_activation.coded(code).name, residual=residual)
+        return result if out is None else deliver(result, out)
     if isinstance(weight, PackedWeight):
         operator = PACKED_LINEAR
         args = x, weight.data, code, bias, residual, weight.packing, weight.shape[0], weight.is_reordered
@@ -91,7 +93,7 @@ def product(
 
 def in_steps(
     x: Tensor,
-    weight: Tensor | PackedWeight,
+    weight: Weight,
     bias: Tensor | None,
     activation: _activation.Name | None,
     residual: Tensor | None,

@@ -5,7 +5,7 @@ any tracer or mode, a call goes around it.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -22,12 +22,14 @@ from torch.compiler import is_dynamo_compiling
 from falchion import _gpu
 from falchion._checks import check_on_gpu, check_tensor
 from falchion._description import Call
-from falchion._runner import TENSORS, Runner, check_out
+from falchion._runner import TENSORS, Result, Runner, check_out
 
 LIBRARY = torch.library.Library("falchion", "DEF")
 
 # Autograd's record of one call, on which an operator keeps what it likes.
 Context = Any
+# A tensor, or several.
+Given = TypeVar("Given")
 
 
 class Gradient(NamedTuple):
@@ -36,8 +38,8 @@ class Gradient(NamedTuple):
     Autograd itself sums a gradient down to the shape of an input that was broadcast.
     """
 
-    save: Callable[[Context, Sequence[Any], Tensor], None]
-    backward: Callable[[Context, Tensor], tuple[Tensor | None, ...]]
+    save: Callable[[Context, Sequence[Any], Result], None]
+    backward: Callable[..., tuple[Tensor | None, ...]]
 
 
 def save_factors(ctx: Context, inputs: Sequence[Any], output: Tensor) -> None:
@@ -47,7 +49,7 @@ def save_factors(ctx: Context, inputs: Sequence[Any], output: Tensor) -> None:
 
 
 def no_gradient(name: str) -> Gradient:
-    def backward(ctx: Context, grad: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Context, *grads: Tensor) -> tuple[Tensor | None, ...]:
         raise NotImplementedError(f"falchion's {name} has no gradient; detach its inputs, or use torch.no_grad()")
 
     return Gradient(lambda ctx, inputs, output: None, backward)
@@ -66,13 +68,13 @@ def needs_gradient(*tensors: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
 
 
-class Operator:
+class Operator(Generic[Given]):
     """Defines `torch.ops.falchion.NAME` by its schema. `Runner` explains the other arguments."""
 
     def __init__(
         self,
         schema: str,
-        allocate: Callable[..., Tensor | list[Tensor]],
+        allocate: Callable[..., Given],
         lower: Callable[..., Call],
         *,
         gradient: Gradient | None = None,
@@ -80,15 +82,16 @@ class Operator:
         is_repeatable: bool = True,
     ) -> None:
         name = LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-        self.registered: torch._ops.OpOverload[..., Tensor] = getattr(torch.ops.falchion, name).default
+        self.registered: torch._ops.OpOverload[..., Given] = getattr(torch.ops.falchion, name).default
         names = [argument.name for argument in self.registered._schema.arguments]
-        self.run = run = Runner(names, allocate, lower, allows_tf32, is_repeatable).run
+        run: Callable[..., Given] = Runner(names, allocate, lower, allows_tf32, is_repeatable).run
+        self.run = run
         save, backward = gradient or no_gradient(name)
 
-        def dispatched(*args: object) -> Tensor:
+        def dispatched(*args: object) -> Given:
             return run(tuple([tuple(arg) if type(arg) is list else arg for arg in args]))
 
-        def forward(ctx: Context, *args: object) -> Tensor:
+        def forward(ctx: Context, *args: object) -> Given:
             result = run(args)
             save(ctx, args, result)
             return result
@@ -101,9 +104,9 @@ class Operator:
         methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
         function: Any = type(f"Falchion{name.title().replace('_', '')}", (torch.autograd.Function,), methods)
         # What `Function.apply` adds to its base's is for transforms, which do not come this way.
-        self.apply: Callable[..., Tensor] = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+        self.apply: Callable[..., Given] = super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
-    def __call__(self, *args: object) -> Tensor:
+    def __call__(self, *args: object) -> Given:
         # PyTorch would take the result's tangent to be zero.
         if forward_ad._current_level >= 0:
             raise NotImplementedError("falchion has no forward-mode derivatives; use backward mode, or stock layers")
@@ -113,7 +116,7 @@ class Operator:
             return self.apply(*args)
         return self.run(args)
 
-    def into(self, out: Tensor, *args: object, accumulated: Tensor | None = None) -> Tensor:
+    def into(self: "Operator[Tensor]", out: Tensor, *args: object, accumulated: Tensor | None = None) -> Tensor:
         """Writes the result to `out`. `accumulated` is the argument whose elements may be `out`'s own."""
         check_tensor("out", out)
         tensors = [arg for arg in args if isinstance(arg, Tensor)]

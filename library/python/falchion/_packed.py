@@ -166,19 +166,6 @@ PackedWeight.__module__ = "falchion"
 torch.serialization.add_safe_globals([PackedWeight])
 
 
-def quantize(
-    weight: Tensor, weights: str = "u4", *, group_size: int | str | None = None, symmetric: bool = False
-) -> PackedWeight:
-    """Rounds each weight to the nearest value of a packing, or of GGUF's `"q4_0"` or `"q8_0"`.
-
-    For integers, `group_size` is a multiple of 32, `"channel"` or `"tensor"`; `"e4m3"` takes the last two. With
-    `symmetric`, integers have no zero points.
-    """
-    check_dtype("weight", matrices("weight", weight).dtype, DENSE_TYPES)
-    size = 0 if group_size is None else _checkpoints.group_code(group_size)
-    return packed(Recipe("nearest", str(weights).lower(), group_size=size, is_symmetric=bool(symmetric)), weight=weight)
-
-
 def packed(recipe: Recipe, **tensors: Tensor | None) -> PackedWeight:
     data, packing, shape = _checkpoints.pack(recipe, **tensors)
     return PackedWeight(data, packing.weights, shape, packing.is_reordered)

@@ -7,22 +7,24 @@ from fnmatch import fnmatchcase
 import torch
 from torch import Tensor, nn
 
+from falchion._block_scaled import BlockScaled
 from falchion._checks import check_dtype, check_on_gpu
 from falchion._packed import DENSE_TYPES, PackedWeight
-from falchion.nn import PackedLinear
+from falchion.nn._linear import frozen, quantized_class
+
+Pack = Callable[[Tensor], PackedWeight | BlockScaled]
 
 
-def pack_model(
-    model: nn.Module, layers: dict[str, nn.Linear], skip: Collection[str], pack: Callable[[Tensor], PackedWeight]
-) -> dict[str, str]:
+def pack_model(model: nn.Module, layers: dict[str, nn.Linear], skip: Collection[str], pack: Pack) -> dict[str, str]:
     """Packs those of its convertible `layers` that allow it, and says why any other matrix stays dense unasked.
 
     Every layer is checked before any changes. Each dense weight is then let go as soon as it is packed.
     """
+    names = [name for name, _ in model.named_modules()]
     for pattern in skip:
-        if not any(fnmatchcase(name, pattern) for name, _ in model.named_modules()):
+        if not any(fnmatchcase(name, pattern) for name in names):
             raise ValueError(f"argument `skip`: no layer's whole name matches {pattern!r}; * stands for any text")
-    names = [name for name, _ in model.named_modules() if not any(fnmatchcase(name, pattern) for pattern in skip)]
+    names = [name for name in names if not any(fnmatchcase(name, pattern) for pattern in skip)]
     reasons = {name: why for name in names if (why := obstacle(model, name, name in layers))}
     chosen = {name: layers[name] for name in names if name in layers and name not in reasons}
     kept = {id(it) for name, own in model.named_modules() if name not in chosen for it in own.parameters(False)}
@@ -35,9 +37,10 @@ def pack_model(
             tied[id(layer.weight)].append(layer)
     for sharers in tied.values():
         packed = pack(sharers[0].weight)
-        packed.data = nn.Parameter(packed.data, requires_grad=False)
+        # The layers share its parameters.
+        vars(packed).update({name: frozen(it) for name, it in vars(packed).items() if isinstance(it, Tensor)})
         for layer in sharers:
-            layer.__class__ = PackedLinear
+            layer.__class__ = quantized_class(packed)
             layer.packed = packed  # type: ignore[assignment]
     return reasons
 
@@ -53,7 +56,7 @@ def obstacle(model: nn.Module, name: str, is_convertible: bool) -> str | None:
     return "its parent multiplies by its weight itself" if isinstance(parent, nn.TransformerEncoderLayer) else None
 
 
-def check_weight(name: str, weight: Tensor, pack: Callable[[Tensor], PackedWeight]) -> None:
+def check_weight(name: str, weight: Tensor, pack: Pack) -> None:
     if type(weight) is not nn.Parameter:
         raise TypeError(f"argument `{name}`: it is a {type(weight).__name__}; quantise before sharding or tracing")
     check_dtype(name, weight.dtype, DENSE_TYPES)

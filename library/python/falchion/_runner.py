@@ -14,13 +14,16 @@ from falchion._description import Call, Form, Matrix, Options
 # The calls that one operator remembers. Past this it forgets them all.
 MAX_KNOWN = 8192
 TENSORS = _native.Tensors(Tensor, torch.nn.Parameter)
+# What an operator's schema says.
+Result = Any
 Survey = tuple[tuple[object, ...], list[int]]
 
 
 class Known(NamedTuple):
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    dtype: torch.dtype
+    # The shape, strides and type of each.
+    results: list[tuple[tuple[int, ...], tuple[int, ...], torch.dtype]]
+    # `tuple` or `list`, unless the result is a tensor.
+    several: type | None
     device: int
     operation: _native.Operation
 
@@ -71,7 +74,7 @@ class Runner:
     """`allocate(*args)` checks the arguments and makes the result, and `lower(result, *args)` describes the work.
 
     If the operator `is_repeatable`, both depend only on the tensors' sizes, strides and types and on the other
-    arguments' values, and neither writes the result. Otherwise the result may be a list of tensors.
+    arguments' values, and neither writes the result. That is a tensor, or a tuple or a list of them.
     """
 
     def __init__(
@@ -88,36 +91,41 @@ class Runner:
         self.known: tuple[dict[tuple[object, ...], Known], ...] = {}, {}
         RUNNERS.append(self)
 
-    def run(self, args: tuple[Any, ...], out: Tensor | None = None) -> Tensor:
+    def run(self, args: tuple[Any, ...], out: Tensor | None = None) -> Result:
         """The first argument is a tensor. `out` is contiguous, and overlaps nothing that is read after it's written."""
         is_tf32 = args[0].dtype is torch.float32 and self.allows_tf32()
         survey = TENSORS.survey(args if out is None else (*args, out))
         known = None if survey is None else self.known[is_tf32].get(survey[0])
         if survey is None or known is None:
             return self.run_afresh(survey, args, out, is_tf32)
-        shape, strides, dtype, device, operation = known
+        results, several, device, operation = known
         if device != _gpu.current_device():
             with torch.cuda.device(device):
                 return self.run(args, out)
         addresses = survey[1]
+        if several is not None:
+            tensors = several([_gpu.allocate(*it) for it in results])
+            launch(operation, device, addresses + [it.data_ptr() for it in tensors])
+            return tensors
         if out is None:
-            out = _gpu.allocate(shape, strides, dtype)
+            out = _gpu.allocate(*results[0])
             addresses.append(out.data_ptr())
         launch(operation, device, addresses)
         return out
 
-    def run_afresh(self, survey: Survey | None, args: tuple[Any, ...], out: Tensor | None, is_tf32: bool) -> Tensor:
+    def run_afresh(self, survey: Survey | None, args: tuple[Any, ...], out: Tensor | None, is_tf32: bool) -> Result:
         tensors = list(named_tensors([*self.names, "out"], [*args, out]))
         is_meta = all(tensor.is_meta for _, tensor in tensors)
         for name, tensor in tensors:
             check_strided(name, tensor)
             if not is_meta:
                 check_on_gpu(name, tensor, *tensors[0])
-        result: Tensor = self.allocate(*args)
+        result = self.allocate(*args)
         if out is not None:
             check_out(out, result)
             result = out
-        if is_meta or not any(it.numel() for it in ([result] if isinstance(result, Tensor) else result)):
+        results, several = ([result], None) if isinstance(result, Tensor) else (result, type(result))
+        if is_meta or not any(it.numel() for it in results):
             return result
 
         call = self.lower(result, *args)
@@ -134,11 +142,12 @@ class Runner:
             result.copy_(call.staged)
 
         # The addresses differ where an operand had to be copied, which would have to be done again.
-        if self.is_repeatable and survey and addresses == survey[1] + [result.data_ptr()] * (out is None):
+        if self.is_repeatable and survey and addresses == survey[1] + [it.data_ptr() for it in results if out is None]:
             known = self.known[is_tf32]
             if len(known) >= MAX_KNOWN:
                 known.clear()
-            known[survey[0]] = Known(tuple(result.shape), result.stride(), result.dtype, device, operation)
+            facts = [(tuple(it.shape), it.stride(), it.dtype) for it in results]
+            known[survey[0]] = Known(facts, several, device, operation)
         return result
 
 

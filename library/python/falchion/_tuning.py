@@ -9,9 +9,12 @@ from typing import NamedTuple
 import torch
 
 from falchion import _gpu, _native, _runner
+from falchion._block_scaled import BlockScaled
 from falchion._checks import FLOATS, HALVES, check_dtype, check_number, check_on_gpu
 from falchion._description import TYPE_NAMES, Matrix, Packing
-from falchion.nn import GatedMLP, Linear, PackedLinear
+from falchion._weights import parts
+from falchion.nn._gated import GatedMLP
+from falchion.nn._linear import Linear, weight_of
 
 Rows = int | range | Iterable[int | range]
 
@@ -26,6 +29,8 @@ class Product(NamedTuple):
     weights: str | None = None
     # Its words, as the profiler has them.
     gate: str | None = None
+    # The blocks of B's scales.
+    scales: str | None = None
 
 
 def tune(
@@ -87,8 +92,16 @@ def of_function(work: Callable[[], object]) -> list[Product]:
             if isinstance(packing, Packing):
                 b, weights = Matrix(a.dtype, a.columns, d.columns, "column", a.columns), packing.weights
             gate = options.gate and gate_words("up" in matrices, options.gate == "adjacent")
-            products.append(Product(a, b, d, options.precision, None, weights, gate))
+            scales = None
+            if "blocks:b" in matrices:
+                scales = blocks_word(matrices["blocks:b"].rows != b.columns)
+                gate = "+".join(filter(None, [gate, "quantised" * ("blocks:d" in matrices)])) or None
+            products.append(Product(a, b, d, options.precision, None, weights, gate, scales))
     return list(dict.fromkeys(products))
+
+
+def blocks_word(has_squares: bool) -> str:
+    return "128x128" if has_squares else "1x128"
 
 
 def gate_words(is_apart: bool, is_interleaved: bool) -> str:
@@ -108,17 +121,19 @@ def of_layers(model: torch.nn.Module, rows: Rows | None) -> list[Product]:
         roles = block._roles
         layers.append((getattr(block, roles.gate), gate_words(roles.up is not None, roles.interleaved)))
     for layer, gate in layers:
-        weight, packing = layer.weight, layer.packing if isinstance(layer, PackedLinear) else None
+        own = weight_of(layer)
+        weight, _, packing = parts(own)
         check_on_gpu("work", weight, "work", weight)
-        dtype = weight.dtype if packing is None else activations
+        dtype = own.dtype if isinstance(own, torch.Tensor) else activations
         dtype = torch.get_autocast_dtype(_gpu.DEVICE_TYPE) if _gpu.is_autocasting() else dtype
         check_dtype("work", dtype, FLOATS)
-        if weight.get_device() == _gpu.current_device() and weight.numel():
+        if weight.get_device() == _gpu.current_device() and weight.numel() and own.dim() == 2:
             name, n, k = TYPE_NAMES[dtype], layer.out_features, layer.in_features
             n //= 2 if gate and "apart" not in gate else 1
-            matrices = Matrix(name, 1, k, "row", k), Matrix(name, k, n, "column", k), Matrix(name, 1, n, "row", n)
+            scales, read = (blocks_word(own.has_squares()), "e4m3") if isinstance(own, BlockScaled) else (None, name)
+            matrices = Matrix(read, 1, k, "row", k), Matrix(read, k, n, "column", k), Matrix(name, 1, n, "row", n)
             precision = "tf32" if dtype == torch.float32 and _gpu.matmul_allows_tf32() else "full"
-            products += [Product(*matrices, precision, span, packing, gate) for span in spans]
+            products += [Product(*matrices, precision, span, packing, gate, scales) for span in spans]
     return list(dict.fromkeys(products))
 
 

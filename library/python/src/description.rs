@@ -23,7 +23,7 @@ impl<T: FromStr<Err: Display>> FromPyObject<'_, '_> for Word<T> {
 }
 
 /// What a matrix is to its operation.
-#[derive(PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Role {
     A,
     B,
@@ -39,10 +39,28 @@ pub enum Role {
     ScaleD,
     /// The row after each group's last.
     Ends,
-    /// These three are a spec's own epilogue's.
+    /// Each row of a stack's row of A.
+    Indices,
+    /// The block scales of another.
+    Blocks(Box<Role>),
+    /// These are a layer of experts', whose A is its tokens and whose B is its first matrices.
+    Down,
+    DownBias,
+    Ids,
+    Places,
+    Weights,
+    Saved,
+    Dy,
+    /// These three are a spec's own epilogue's. An output may also be the gradient of what it names.
     Vector(String),
     Matrix(String),
     Output(String),
+}
+
+impl Role {
+    pub fn blocks(&self) -> Self {
+        Self::Blocks(Box::new(self.clone()))
+    }
 }
 
 impl FromStr for Role {
@@ -61,7 +79,16 @@ impl FromStr for Role {
             "scale_b" => Self::ScaleB,
             "scale_d" => Self::ScaleD,
             "ends" => Self::Ends,
+            "indices" => Self::Indices,
+            "down" => Self::Down,
+            "down_bias" => Self::DownBias,
+            "ids" => Self::Ids,
+            "places" => Self::Places,
+            "weights" => Self::Weights,
+            "saved" => Self::Saved,
+            "dy" => Self::Dy,
             _ => match word.split_once(':') {
+                Some(("blocks", role)) => Self::Blocks(Box::new(role.parse()?)),
                 Some(("vector", name)) => Self::Vector(name.into()),
                 Some(("matrix", name)) => Self::Matrix(name.into()),
                 Some(("output", name)) => Self::Output(name.into()),
@@ -143,7 +170,15 @@ pub enum Form {
     /// These two say what B is, if it is packed.
     Dense(Option<Packing>),
     Grouped(Option<Packing>),
+    AlongK,
     Sparse,
+    /// D and its blocks get A.
+    Quantise,
+    Route,
+    Combine,
+    /// These two say what each of the experts' matrices is, if it is packed.
+    Moe([Option<Packing>; 2]),
+    MoeGradient([Option<Packing>; 2]),
     /// D gets the values of B.
     Dequantise(Packing),
     Conv2d(Geometry<2>),
@@ -160,13 +195,20 @@ impl FromPyObject<'_, '_> for Form {
     fn extract(description: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
         let details = description.getattr("details")?;
         let kind = description.getattr("kind")?;
-        if kind.eq("dequantise")? {
-            return Ok(Self::Dequantise(details.extract()?));
+        match kind.extract()? {
+            "dequantise" => return Ok(Self::Dequantise(details.extract()?)),
+            "quantise" => return Ok(Self::Quantise),
+            "route" => return Ok(Self::Route),
+            "combine" => return Ok(Self::Combine),
+            "moe" => return Ok(Self::Moe(details.extract()?)),
+            "moe_gradient" => return Ok(Self::MoeGradient(details.extract()?)),
+            _ => {}
         }
         Ok(match kind.extract::<Word<Kind>>()?.0 {
             Kind::Gemm => Self::Dense(details.extract()?),
             Kind::SparseGemm => Self::Sparse,
             Kind::GroupedGemm => Self::Grouped(details.extract()?),
+            Kind::GroupedKGemm => Self::AlongK,
             Kind::Conv2d => Self::Conv2d(details.extract()?),
             Kind::Conv3d => Self::Conv3d(details.extract()?),
             Kind::RankK => Self::RankK(details.extract()?),

@@ -3,6 +3,7 @@
 //! It links nothing of PyTorch's. The package around it turns tensors into descriptions and addresses, and vouches
 //! for that memory. `falchion/_native.pyi` gives its types.
 
+mod call;
 mod description;
 mod error;
 mod handles;

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use falchion::{Dispatcher, Precision, Weights};
+use falchion::{Dispatcher, Precision, Scales, Weights};
 use falchion_tuner::{Error, Problem, Progress, Tuner, Winners};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
@@ -23,16 +23,19 @@ pub struct Product {
     /// The first and the last m, in place of its own.
     rows: Option<(usize, usize)>,
     weights: Option<Word<Weights>>,
-    /// Its words if it is a gate, whose D has half the columns.
+    /// Its epilogue's words. A gate's D has half the columns.
     gate: Option<String>,
+    scales: Option<Word<Scales>>,
 }
 
 impl Product {
     fn problem(&self) -> Problem {
-        let sizes = [self.d.rows, self.d.columns * (1 + usize::from(self.gate.is_some())), self.a.columns];
+        let is_gated = self.gate.as_ref().is_some_and(|words| words.contains("glu"));
+        let sizes = [self.d.rows, self.d.columns * (1 + usize::from(is_gated)), self.a.columns];
         let [a, b, d] = [self.a, self.b, self.d].map(|matrix| (matrix.dtype.0, matrix.layout.0));
         let problem = Problem::gemm(sizes, a, b, d).batch_count(self.d.batch_count).precision(self.precision.0);
         let problem = self.weights.into_iter().fold(problem, |problem, Word(weights)| problem.weights(weights));
+        let problem = self.scales.into_iter().fold(problem, |problem, Word(blocks)| problem.scales(blocks));
         let problem = self.gate.as_deref().into_iter().fold(problem, Problem::epilogue);
         self.rows.into_iter().fold(problem, |problem, (first, last)| problem.m_range(first..=last))
     }

@@ -159,6 +159,8 @@ constants! {
     wgmma_latency_clocks = 58.7;
     /// Of promoting fp8 accumulators.
     promotion_slowdown = 1.12;
+    /// The same with a scale for each column.
+    column_scale_slowdown = 1.2;
     /// Of passing A through registers.
     gathering_slowdown = 1.09;
     /// Of a third warpgroup, which breaks near ties in favour of two.
@@ -200,6 +202,8 @@ constants! {
     light_epilogue = 3.27;
     /// The same for special functions.
     heavy_epilogue = 4.94;
+    /// The same for one that stores fp8 with block scales.
+    quantising_epilogue = 3.0;
     /// More for either where integer accumulators become floats.
     converting_accumulators = 2.5;
     /// Extra for C.

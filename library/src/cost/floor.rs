@@ -103,7 +103,7 @@ pub struct Floor<'a> {
 impl Floors {
     pub fn new(fit: &Fit, device: &Device) -> Self {
         let (problem, bytes_per_us) = (&fit.problem, f64::from(device.memory_gb_per_s.max(1)) * 1e3);
-        let (repacks, repacked_bytes) = Work::repacks([fit].into_iter());
+        let (repacks, repacked_bytes) = Work::repacks([fit].into_iter(), 0);
         let time_us = |bytes| bytes / (bytes_per_us * C.memory_efficiency);
         let read_us = [problem.a, problem.b].map(|operand| time_us(operand.bytes()));
         let prefetched_us =

@@ -12,7 +12,7 @@ mod weights;
 mod work;
 
 use falchion_core::tma::{OperandBoxes, Staging};
-use falchion_core::{Family, Instance, Schedule, rules};
+use falchion_core::{Family, Instance, Scales, Schedule, rules};
 
 use crate::plan::Tiling;
 use crate::problem::Effort;
@@ -71,6 +71,12 @@ pub fn predict_us(plan: &Plan, work: &Work, device: &Device, c: &Constants) -> f
     let limits_us = norm(c.limits_norm, [compute_us, l2_us, model.memory_us(l2_us)]);
     let reduction_us = reduction::across_clusters_us(plan.kernel.instance(), work.width, &plan.tiling, c);
     model.start_and_end_us(tile) + limits_us + reduction_us + repack_us - model.prefetch_us()
+}
+
+/// The time of this many passes over rows, which move these bytes.
+pub fn passes_us((count, bytes): (u32, u64), device: &Device) -> f64 {
+    let (c, bytes_per_us) = (fitted::FITTED, f64::from(device.memory_gb_per_s.max(1)) * 1e3);
+    f64::from(count) * c.repack_us + bytes as f64 * c.repack_slowdown / bytes_per_us
 }
 
 /// What the busiest multiprocessor spends on a tile.
@@ -214,6 +220,7 @@ impl<'a> Model<'a> {
         let read = 64.0 + n * instruction_k * self.element_bytes / 32.0;
         let clocks = self.multiplied_rows.min(m) / 64.0 * (n / 2.0 / self.arithmetic).max(read / 4.0);
         let slowdown = match (rules::promotes(self.instance), rules::transposes_in_registers(self.instance)) {
+            (true, _) if self.instance.scales == Some(Scales::Lines) => c.column_scale_slowdown,
             (true, _) => c.promotion_slowdown,
             (_, true) => c.gathering_slowdown,
             _ if self.instance.warps.m > 8 => c.third_consumer_slowdown,
@@ -251,6 +258,7 @@ impl<'a> Model<'a> {
             (self.plan.fit.problem.effort, self.plan.fit.problem.types, self.plan.fit.problem.c.is_some());
         let converts = effort != Effort::Plain && types.accum != types.epilogue_type();
         let effort = match effort {
+            _ if self.plan.quantises() => c.quantising_epilogue,
             // Only half of its sums are activated.
             Effort::Heavy if self.plan.fit.problem.gate.is_some() => c.heavy_epilogue / 2.0,
             Effort::Heavy => c.heavy_epilogue + when(reads_c, c.reading_c),

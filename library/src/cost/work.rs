@@ -24,7 +24,7 @@ pub struct Work {
     pub c_bytes: f64,
     pub d_bytes: f64,
     pub sink: Sink,
-    /// The launches that repack operands, and the bytes that they move.
+    /// The launches that repack operands or quantise the result, and the bytes that they move.
     pub repacks: (f64, f64),
 }
 
@@ -102,12 +102,14 @@ impl Work {
             c_bytes: problem.c.map_or(0.0, Operand::bytes),
             d_bytes: problem.d.bytes(),
             sink: Sink::Matrix,
-            repacks: Self::repacks([&plan.fit].into_iter()),
+            repacks: Self::repacks([&plan.fit].into_iter(), plan.staged_bytes()),
         }
     }
 
-    pub fn repacks<'a>(fits: impl Iterator<Item = &'a Fit>) -> (f64, f64) {
+    pub fn repacks<'a>(fits: impl Iterator<Item = &'a Fit>, staged_bytes: u64) -> (f64, f64) {
         let each = fits.map(|fit| fit.repackings.iter().flatten().map(Repacking::traffic_bytes).sum::<f64>());
+        // A pass reads a staged result, and writes half as much.
+        let each = each.chain([1.5 * staged_bytes as f64]);
         each.filter(|&bytes| bytes > 0.0).fold((0.0, 0.0), |(launches, all), bytes| (launches + 1.0, all + bytes))
     }
 }

@@ -39,7 +39,13 @@ impl Obstacle {
     /// How far a kernel with the right arithmetic got. The furthest has the most telling reason.
     fn progress(&self) -> Option<u32> {
         match self {
-            Self::Plan(Refusal::Kind(..) | Refusal::Types(..) | Refusal::Weights(_) | Refusal::Epilogue(_)) => None,
+            Self::Plan(
+                Refusal::Kind(..)
+                | Refusal::Types(..)
+                | Refusal::Weights(_)
+                | Refusal::Scales(_)
+                | Refusal::Epilogue(_),
+            ) => None,
             Self::Plan(Refusal::Architecture { .. }) => Some(0),
             Self::Plan(Refusal::SharedMemory { .. }) => Some(1),
             Self::Plan(Refusal::Layout { .. }) => Some(2),
@@ -67,8 +73,12 @@ fn spec_entry(problem: &Problem, arch: Arch) -> Result<String, String> {
     if problem.weights().is_some() {
         rules::check_weights(kind, problem.types).map_err(|refusal| refusal.message)?;
     }
-    let needs_wgmma =
-        matches!(kind, Kind::GroupedGemm | Kind::SparseGemm) || problem.types.a.is_fp8() || pass.is_some() && is_narrow;
+    if problem.scales().is_some() {
+        rules::check_scales(kind, problem.types, problem.accumulation).map_err(|refusal| refusal.message)?;
+    }
+    let needs_wgmma = matches!(kind, Kind::GroupedGemm | Kind::GroupedKGemm | Kind::SparseGemm)
+        || problem.types.a.is_fp8()
+        || pass.is_some() && is_narrow;
     if needs_wgmma && arch != Arch::Sm90a {
         return Err(format!(
             "{kind} of {} needs Hopper's instructions; use a dense product of f16 or bf16",
@@ -89,10 +99,13 @@ fn spec_entry(problem: &Problem, arch: Arch) -> Result<String, String> {
         (Kind::SparseGemm, _) => [Row, Column, d.shape.layout],
         (Kind::GroupedGemm, _) => [Row, Column, Column],
         (_, Some(ConvKind::Dgrad)) => [Row; 3],
-        (_, Some(ConvKind::Wgrad)) => [Column, Row, Row],
+        (Kind::GroupedKGemm, _) | (_, Some(ConvKind::Wgrad)) => [Column, Row, Row],
         _ => [Row, Column, Row],
     };
     let mut entry = format!("{{operation: {kind}, arch: {arch}, ");
+    if problem.scales().is_some() {
+        entry += "scales: 1x128, ";
+    }
     if let Some(pass) = pass {
         // A grid of warps asks for the kernels that take any geometry.
         entry += &format!("conv_kind: {pass}, {}", if needs_wgmma { "" } else { "warps: 2x2, " });

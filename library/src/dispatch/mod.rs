@@ -4,15 +4,17 @@ mod missing;
 mod planning;
 mod search;
 
-use falchion_core::{Arch, Format, SideData};
+use std::sync::Arc;
+
+use falchion_core::{Arch, Format, Helper, SideData};
 use missing::Obstacle;
 use planning::Planning;
 use search::Index;
 
 use crate::cost::fitted::Constants;
 use crate::manifest::Binary;
-use crate::plan::Plan;
-use crate::problem::{Problem, swapped_types};
+use crate::plan::{Plan, Refusal};
+use crate::problem::{Chain, Form, Problem, swapped_types};
 use crate::{Choice, Device, Error, Instance, Kernel, Operation, Result, Tuning, cost, kind};
 
 /// The time of `plan` if the cost model's constants were `constants`.
@@ -142,7 +144,8 @@ impl Dispatcher {
     /// The helper that packs an operand with this side data on this GPU, and the architecture that it is for.
     pub(crate) fn helper(&self, side_data: SideData) -> Result<(Arch, &'static Binary)> {
         let readers = self.kernels.iter().filter(|it| Format::of(it.instance())[0].side_data == Some(side_data));
-        let helpers: Vec<_> = readers.filter_map(|kernel| Some((kernel.instance().arch, kernel.packer?))).collect();
+        let helpers: Vec<_> =
+            readers.filter_map(|kernel| Some((kernel.instance().arch, kernel.helper(Helper::Pack)?))).collect();
         let present = self.device.compute_capability;
         let able = helpers.iter().copied().filter(|(arch, _)| arch.runs_on(present));
         able.max_by_key(|&(arch, _)| arch).ok_or_else(|| {
@@ -159,11 +162,24 @@ impl Dispatcher {
 
     pub(crate) fn choose(&self, problem: &Problem, choice: Choice) -> Result<Plan> {
         choice.check()?;
+        if let Form::Chain(chain) = &problem.form {
+            return self.choose_for_chain(chain, choice);
+        }
         // A tuning was measured on the whole GPU.
         let tuning =
             self.tuning.as_ref().filter(|_| choice.max_sms.is_none_or(|most| most >= self.device.multiprocessors));
         let tuned = tuning.and_then(|tuning| tuning.complete(problem, choice, |name| self.kernel(name)));
         tuned.and_then(|tuned| self.best(problem, tuned).ok()).map_or_else(|| self.best(problem, choice), Ok)
+    }
+
+    /// Each product has its own plan. What is pinned holds for the first, and for the others that have its arithmetic.
+    fn choose_for_chain(&self, chain: &Arc<Chain>, choice: Choice) -> Result<Plan> {
+        let free = Choice { kernel: None, split: None, raster: None, band: None, ..choice };
+        let arithmetic = |product: &Problem| (product.kind(), product.types, product.weights());
+        let own = |product: &Problem| {
+            self.choose(product, if arithmetic(product) == arithmetic(&chain.products[0]) { choice } else { free })
+        };
+        Ok(kind::chain::plan(chain, chain.products.iter().map(own).collect::<Result<_>>()?, &self.device))
     }
 
     fn best(&self, problem: &Problem, choice: Choice) -> Result<Plan> {
@@ -184,7 +200,13 @@ impl Dispatcher {
         choice.check()?;
         let planning = Planning::new(&self.device, choice);
         let kernels = if choice.kernel.is_some() { choice.kernel.as_slice() } else { &self.kernels };
-        let candidates = kernels.iter().map(|&kernel| Candidate { kernel, plans: planning.plans(kernel, problem) });
+        let plans = |kernel| {
+            let Form::Chain(chain) = &problem.form else { return planning.plans(kernel, problem) };
+            planning.plans(kernel, &chain.products[0])?;
+            let refusal = Refusal::Limit("it cannot run a later product of the same call; leave the kernel unset");
+            Ok(vec![self.choose_for_chain(chain, choice.kernel(kernel)).map_err(|_| refusal)?])
+        };
+        let candidates = kernels.iter().map(|&kernel| Candidate { kernel, plans: plans(kernel) });
         let mut candidates: Vec<_> = candidates.collect();
         let tier = |candidate: &Candidate| (candidate.plans.is_err(), planning.is_last_resort(candidate.kernel));
         candidates.sort_by(|left, right| tier(left).cmp(&tier(right)).then(left.best_us().total_cmp(&right.best_us())));
@@ -196,5 +218,6 @@ impl Dispatcher {
 fn redefines_epilogue(later: &Instance, earlier: &Instance) -> bool {
     let Some((new, old)) = later.epilogue.as_ref().zip(earlier.epilogue.as_ref()) else { return false };
     let has_types = [later.types, swapped_types(later.types)].contains(&earlier.types);
-    new.name == old.name && new != old && (later.kind, later.weights) == (earlier.kind, earlier.weights) && has_types
+    let operands = |instance: &Instance| (instance.kind, instance.weights, instance.scales.is_some());
+    new.name == old.name && new != old && operands(later) == operands(earlier) && has_types
 }

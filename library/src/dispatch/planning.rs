@@ -89,6 +89,7 @@ impl<'a> Planning<'a> {
             predicted_us: 0.0,
             scratch: Needs::default(),
             pieces: None,
+            chain: None,
         }
     }
 
@@ -101,6 +102,7 @@ impl<'a> Planning<'a> {
         let transposed = self.choice.raster.map(|raster| (raster == Raster::AlongM) != plan.fit.swapped);
         plan.order = planner.order(plan.tiling, transposed, self.choice.band);
         plan.scratch = planner.needs(&plan);
+        plan.scratch.workspace_bytes = plan.scratch.workspace_bytes.saturating_add(plan.staged_bytes() as usize);
         plan
     }
 

@@ -34,8 +34,14 @@ impl Index {
         for (place, &kernel) in kernels.iter().enumerate() {
             let (instance, resources) = (kernel.instance(), kernel.resources);
             if [Kind::Gemm, Kind::SparseGemm].contains(&instance.kind) {
-                let arithmetic =
-                    (instance.kind, instance.types, instance.weights, instance.accumulation, &instance.epilogue);
+                let arithmetic = (
+                    instance.kind,
+                    instance.types,
+                    instance.weights,
+                    instance.scales,
+                    instance.accumulation,
+                    &instance.epilogue,
+                );
                 let reads = (
                     resources.operand_alignment_bytes,
                     resources.k_major_only,

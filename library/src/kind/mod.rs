@@ -1,6 +1,7 @@
 //! How each kind of operation is planned. Every kind is a GEMM to the planner, but for what its form overrides.
 
 mod blas3;
+pub mod chain;
 mod conv;
 mod grouped;
 pub mod pieces;
@@ -19,16 +20,26 @@ pub fn with_planner<T>(form: &Form, kernel: &Kernel, visit: impl FnOnce(&dyn Pla
         Form::Gemm => visit(&Gemm),
         Form::Blas3(mode) => visit(mode),
         Form::Grouped(groups) => visit(groups),
+        Form::KGroups(groups) => visit(&grouped::AlongK(groups)),
+        Form::Chain(_) => unreachable!("a chain's products are planned one by one"),
         Form::Conv(geometry) if kernel.instance().family == Family::Wgmma => visit(&conv::Im2col(*geometry)),
         Form::Conv(geometry) => visit(&conv::Gathering(*geometry)),
     }
 }
 
 /// The launches of a call, in their order. `bindings` are in the caller's terms.
-pub fn launches(plan: &Plan, bindings: Bindings, scratch: Scratch) -> Vec<Launch> {
-    match &plan.pieces {
-        Some(pieces) => pieces.launches(&bindings, scratch),
-        None => with_planner(&plan.fit.problem.form, plan.kernel, |planner| planner.launches(plan, bindings, scratch)),
+pub fn launches(plan: &Plan, mut bindings: Bindings, scratch: Scratch) -> Vec<Launch> {
+    let intermediate_bytes = plan.chain.as_ref().map_or(plan.staged_bytes(), |plans| plans.chain.intermediate_bytes);
+    bindings.place_intermediates(scratch.aligned_workspace());
+    let scratch = Scratch { workspace: scratch.aligned_workspace() + intermediate_bytes, ..scratch };
+    match (&plan.pieces, &plan.chain) {
+        (Some(pieces), _) => pieces.launches(&bindings, scratch),
+        (_, Some(chain)) => chain.launches(bindings, scratch),
+        _ => {
+            let passes = std::mem::take(&mut bindings.passes).into_iter().filter(|_| !plan.quantises());
+            let own = with_planner(&plan.fit.problem.form, plan.kernel, |it| it.launches(plan, bindings, scratch));
+            own.into_iter().chain(passes.flat_map(|(_, pass)| chain::launches(plan, pass))).collect()
+        }
     }
 }
 

@@ -112,12 +112,8 @@ impl Product<'_> {
 pub fn check_sizes(custom: &CustomEpilogue, problem: &Problem, d: Shape, n: usize, has_indices: bool) -> Result<()> {
     let name = &custom.name;
     let wanted = if custom.stores == Stores::Half { n / 2 } else { n };
-    let run = custom.pairing.map_or(1, |pairing| if let Pairing::Apart(distance) = pairing { 2 * distance } else { 2 });
-    ensure!(
-        n.is_multiple_of(run as usize),
-        "b",
-        "it has {n} columns, but the pairs of `{name}` need a multiple of {run}"
-    );
+    let run = custom.pairing.map_or(1, Pairing::run);
+    ensure!(n.is_multiple_of(run), "b", "it has {n} columns, but the pairs of `{name}` need a multiple of {run}");
     ensure!(d.columns == wanted, "d", "it has {} columns, but `{name}` makes {wanted} of the product's {n}", d.columns);
     ensure!(
         problem.up.is_none() || custom.pairing == Some(Pairing::Halves),

@@ -134,13 +134,7 @@ impl Epilogue<'_> {
             alpha: bits(if k == 0 && custom.is_none() { 0.0 } else { self.alpha }),
             beta: bits(self.beta),
             residual: self.residual,
-            activation: match self.activation {
-                None => params::ACTIVATION_NONE,
-                Some(Activation::Relu) => params::ACTIVATION_RELU,
-                Some(Activation::Gelu) => params::ACTIVATION_GELU,
-                Some(Activation::Silu) => params::ACTIVATION_SILU,
-                Some(Activation::GeluErf) => params::ACTIVATION_GELU_ERF,
-            },
+            activation: activation_code(self.activation),
             ..Bindings::default()
         };
         for (slot, name, vector) in self.built_in_vectors() {
@@ -152,6 +146,17 @@ impl Epilogue<'_> {
             bindings.scalars = self.named.scalars(custom)?.map(bits);
         }
         Ok(bindings)
+    }
+}
+
+/// Its `ACTIVATION_` constant.
+pub fn activation_code(activation: Option<Activation>) -> u32 {
+    match activation {
+        None => params::ACTIVATION_NONE,
+        Some(Activation::Relu) => params::ACTIVATION_RELU,
+        Some(Activation::Gelu) => params::ACTIVATION_GELU,
+        Some(Activation::Silu) => params::ACTIVATION_SILU,
+        Some(Activation::GeluErf) => params::ACTIVATION_GELU_ERF,
     }
 }
 

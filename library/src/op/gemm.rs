@@ -1,15 +1,16 @@
 //! The general matrix product.
 
-use falchion_core::{DataType, Pairing, Stores, params};
+use falchion_core::{DataType, Layout, Pairing, Stores, params};
 
+use super::chain::{Steps, params_of};
 use super::custom::{self, Product};
 use super::epilogue::Epilogue;
 use super::input::Input;
-use super::{Activation, Operation, PackedMatrix, SparseMatrix, sealed};
+use super::{Activation, Operation, PackedMatrix, Quantise, ScaledMatrix, SparseMatrix, sealed};
 use crate::error::ensure;
 use crate::memory::Uses;
 use crate::problem::Form;
-use crate::problem::{Bindings, Operand, Problem, Up, extent, pieces};
+use crate::problem::{Bindings, FULL_ALIGNMENT, Operand, Problem, Quantised, Up, extent, pieces};
 use crate::view::MAX_SPAN_BYTES;
 use crate::{Choice, Kernel, Matrix, MatrixMut, Precision, Result, Shape};
 
@@ -46,6 +47,10 @@ pub struct Gemm<'a> {
     up: Option<Input<'a>>,
     pub(super) c: Source<'a>,
     pub(super) d: MatrixMut<'a>,
+    /// Room for D's block scales.
+    pub(super) d_scales: Option<MatrixMut<'a>>,
+    /// Whether a list picks A's rows, so that it has any number of them.
+    pub(super) is_gathered: bool,
     pub(super) epilogue: Epilogue<'a>,
     pub(super) precision: Precision,
     pub(super) choice: Choice,
@@ -57,9 +62,9 @@ impl<'a> Gemm<'a> {
         Self::of(a.into(), b.into(), d)
     }
 
-    fn of(a: Input<'a>, b: Input<'a>, d: MatrixMut<'a>) -> Self {
-        let (epilogue, choice) = Default::default();
-        Self { a, b, up: None, c: Source::Nothing, d, epilogue, precision: Precision::Full, choice }
+    pub(super) fn of(a: Input<'a>, b: Input<'a>, d: MatrixMut<'a>) -> Self {
+        let (up, d_scales, is_gathered, epilogue, choice) = Default::default();
+        Self { a, b, up, c: Source::Nothing, d, d_scales, is_gathered, epilogue, precision: Precision::Full, choice }
     }
 
     /// D = A·B on the sparse tensor cores. A serves the whole batch.
@@ -71,6 +76,11 @@ impl<'a> Gemm<'a> {
     pub fn packed(a: Matrix<'a>, weights: PackedMatrix<'a>, d: MatrixMut<'a>) -> Self {
         let b = weights.transposed_as(a.dtype);
         Self::of(a.into(), b, d)
+    }
+
+    /// D = A·Wᵀ, where W is n x k and both are fp8 with block scales. It needs the cargo feature `block_fp8`.
+    pub fn scaled(a: ScaledMatrix<'a>, weights: ScaledMatrix<'a>, d: MatrixMut<'a>) -> Self {
+        Self::of(a.into_a(), weights.into_b(), d)
     }
 
     /// Multiplies the product.
@@ -129,6 +139,19 @@ impl<'a> Gemm<'a> {
     /// The same for [packed](Self::packed) weights. Neither may have act-order.
     pub fn packed_up(self, up: PackedMatrix<'a>) -> Self {
         Self { up: Some(up.transposed_as(self.a.format.multiplied)), ..self }
+    }
+
+    /// The same for weights with [block scales](Self::scaled), whose blocks are like the first half's.
+    pub fn scaled_up(self, up: ScaledMatrix<'a>) -> Self {
+        Self { up: Some(up.into_b()), ..self }
+    }
+
+    /// Stores D, which is e4m3, with a scale for each 128 of a row, so that it can be the next product's A.
+    ///
+    /// The result is first rounded to bf16, or to f16 if A is that, and a C or a bias has that type too. The rest is as
+    /// [`Quantise`] does it.
+    pub fn quantised(self, scales: MatrixMut<'a>) -> Self {
+        Self { d_scales: Some(scales), ..self }
     }
 
     fn slot(mut self, slot: u32, vector: Matrix<'a>) -> Self {
@@ -216,9 +239,9 @@ impl<'a> Gemm<'a> {
         check_size(self.b.shape, "b", (k, n / 2), d)?;
         check_size(up.shape, "up", (k, n / 2), d)?;
         ensure!(
-            (operand.format, operand.shape.batch_count) == (b.format, b.shape.batch_count),
+            (operand.format, operand.scales, operand.shape.batch_count) == (b.format, b.scales, b.shape.batch_count),
             "up",
-            "it differs from b in its type, its packing or its batch; make them alike"
+            "it differs from b in its type, its packing, its blocks or its batch; make them alike"
         );
         ensure!(
             !b.is_reordered && !operand.is_reordered,
@@ -229,15 +252,37 @@ impl<'a> Gemm<'a> {
         Ok((Operand { shape: Shape { columns: n, ..b.shape }, ..b }, Some(Up { operand, is_near })))
     }
 
+    /// If D is quantised, the room for its 16-bit values, and the pass that quantises those. A stack has `groups`.
+    fn staging(&self, groups: Option<usize>) -> Result<Option<(Matrix<'static>, Steps<'static>, u64)>> {
+        let (Some(MatrixMut(scales)), MatrixMut(d)) = (&self.d_scales, &self.d) else { return Ok(None) };
+        ensure!(
+            self.epilogue.custom.is_none(),
+            "quantised",
+            "it follows the built-in epilogue; run a `Quantise` after a spec's"
+        );
+        ensure!(!matches!(self.c, Source::Output), "c", "a quantised d cannot be added to; give its values with `add`");
+        let (Shape { rows, columns, batch_count, .. }, mut steps) = (d.shape, Steps::default());
+        let dtype = if self.a.format.multiplied == DataType::F16 { DataType::F16 } else { DataType::Bf16 };
+        let staged = steps.intermediates(dtype, [batch_count, rows, columns]);
+        let ends = groups.map_or(0, |groups| steps.intermediate(DataType::S32, 1, groups).memory.address);
+        let row_limit = groups.map_or(0, |groups| ends + 4 * groups.saturating_sub(1) as u64);
+        let quantise = Quantise::new(staged.clone(), MatrixMut(d.clone()), MatrixMut(scales.clone()));
+        steps.pass(quantise.pass(["d", "quantised"], row_limit)?);
+        ensure!(scales.shape.rows == rows, "quantised", "a product's result has scales for each of its {rows} rows");
+        Ok(Some((staged, steps, ends)))
+    }
+
     /// The problem, with inputs and vectors that serve `batch_count` products. It is not yet cut into pieces.
     pub(super) fn problem_of_batch(&self, batch_count: usize) -> Result<(Problem, Choice)> {
-        let mut d = self.d.0.clone();
+        self.d.check("d")?;
+        let staging = self.staging(Some(batch_count))?;
+        let stored = staging.as_ref().map_or(&self.d.0, |(staged, ..)| staged);
+        let mut d = stored.clone();
         d.shape = Shape { batch_count, columns: self.columns(), ..d.shape };
         let (Shape { rows: m, columns: n, .. }, k) = (d.shape, self.a.shape.columns);
         let a = self.a.operand("a")?;
-        check_size(self.a.shape, "a", (m, k), d.shape)?;
+        check_size(self.a.shape, "a", (if self.is_gathered { self.a.shape.rows } else { m }, k), d.shape)?;
         let (b, up) = self.weights((k, n), d.shape)?;
-        self.d.check("d")?;
         if let Source::Separate(c) = &self.c {
             check_input(c, "c", (m, self.d.0.shape.columns), d.shape)?;
             self.epilogue.custom.map_or_else(|| check_c_type(c, d.dtype), |_| Ok(()))?;
@@ -255,7 +300,7 @@ impl<'a> Gemm<'a> {
             form: Form::Gemm,
             m: extent(m),
             n: extent(n),
-            k: if self.epilogue.ignores_product() { 0 } else { extent(k) },
+            k: if self.epilogue.ignores_product() || self.is_gathered && a.shape.rows == 0 { 0 } else { extent(k) },
             batch_count: extent(batch_count),
             types,
             accumulation,
@@ -265,7 +310,16 @@ impl<'a> Gemm<'a> {
             gate,
             c: self.source(self.epilogue.custom.is_some()).map(Matrix::operand),
             is_c_optional: self.epilogue.custom.is_some() && self.epilogue.beta == 0.0,
-            d: self.d.0.operand(),
+            d: stored.operand(),
+            quantised: staging.as_ref().map(|(_, steps, _)| {
+                let own = self.d.0.operand();
+                let is_aligned =
+                    own.alignment() == FULL_ALIGNMENT && own.line_bytes().is_multiple_of(FULL_ALIGNMENT.into());
+                Quantised {
+                    is_aligned: is_aligned && own.shape.layout == Layout::Row,
+                    staged_bytes: steps.intermediate_bytes,
+                }
+            }),
             effort: self.epilogue.effort(),
             custom: self.epilogue.custom.map(str::to_owned),
             pieces: None,
@@ -333,12 +387,22 @@ impl sealed::Lower for Gemm<'_> {
             c: source.map_or(Ok(0), |c| uses.admit(&c.memory, "c"))?,
             ..self.epilogue.bind(problem.types, problem.k, custom, uses)?
         };
+        if problem.scales().is_some() {
+            let (a, b) = (self.a.bind_scales("a", uses)?, self.b.bind_scales("b", uses)?);
+            bindings.scales = [[a; 2], [b, self.up.as_ref().map_or(Ok(b), |up| up.bind_scales("up", uses))?]];
+        }
+        let groups = matches!(problem.form, Form::Grouped(_)).then_some(problem.batch_count as usize);
+        if let Some(((staged, steps, ends), MatrixMut(scales))) = self.staging(groups)?.zip(self.d_scales.as_ref()) {
+            uses.admit(&scales.memory, "quantised")?;
+            (bindings.d, bindings.stack.found_ends) = (staged.memory.address, ends);
+            bindings.matrices = [d, scales].map(params_of).into();
+            bindings.passes = if problem.is_empty() { Vec::new() } else { steps.passes };
+        }
         if let Some(custom) = custom {
             let shape = Shape { columns: self.columns(), ..d.shape };
             custom::check_sizes(custom, problem, d.shape, shape.columns, kernel.resources.reads_indices)?;
             source.filter(|_| !custom.loads_c()).map_or(Ok(()), |c| check_c_type(c, d.dtype))?;
-            let batch_count =
-                if matches!(problem.form, Form::Grouped(_)) { problem.batch_count as usize } else { shape.batch_count };
+            let batch_count = groups.unwrap_or(shape.batch_count);
             let product = Product { shape, batch_count, dtype: d.dtype, c: source };
             self.epilogue.named.bind(custom, &product, &mut bindings, uses)?;
         }

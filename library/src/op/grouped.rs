@@ -1,7 +1,6 @@
 //! Many matrix products of different sizes, in one launch.
 
-use falchion_core::DataType;
-
+use super::chain::length_of;
 use super::gemm::Source;
 use super::{Gemm, Operation, sealed};
 use crate::error::ensure;
@@ -10,7 +9,7 @@ use crate::problem::Form;
 use crate::problem::Groups;
 use crate::problem::{Bindings, Problem};
 use crate::shape::MAX_EXTENT;
-use crate::{Choice, Error, Kernel, Matrix, Result, Shape};
+use crate::{Choice, Error, Kernel, Matrix, Result};
 
 /// How the rows of a stack are divided among its groups, which follow each other from the first row on.
 /// Rows past the last group are left as they are.
@@ -44,20 +43,18 @@ impl GroupRows<'_> {
                 );
                 (ends.len(), ends.last().map_or(0, |&end| end as u128))
             }
-            Self::DeviceCounts(vector) | Self::DeviceEnds(vector) => {
-                vector.check("rows")?;
-                let Shape { rows, columns, batch_count, .. } = vector.shape;
-                ensure!(vector.dtype == DataType::S32, "rows", "it is {}, but it must be s32", vector.dtype);
-                ensure!(
-                    rows.min(columns) <= 1 && batch_count == 1 && vector.shape.span() == (rows * columns) as u128,
-                    "rows",
-                    "it must be one vector of adjacent elements, such as 1 x groups and row-major"
-                );
-                (rows * columns, 0)
-            }
+            Self::DeviceCounts(vector) | Self::DeviceEnds(vector) => (length_of(vector, "rows")?, 0),
         };
-        ensure!(end <= m as u128, "rows", "the groups have {end} rows, but a and d have {m}; give a taller stack");
-        Ok(groups)
+        ensure!(end <= m as u128, "rows", "the groups have {end} rows, but the stack has {m}; give a taller stack");
+        check_count(groups, "rows").map(|()| groups)
+    }
+
+    fn groups(&self) -> Groups {
+        match self {
+            Self::Counts(_) | Self::Ends(_) => Groups::HostEnds,
+            Self::DeviceCounts(_) => Groups::DeviceCounts,
+            Self::DeviceEnds(_) => Groups::DeviceEnds,
+        }
     }
 
     /// The address of a vector on the device, or each group's end.
@@ -75,16 +72,18 @@ impl GroupRows<'_> {
 }
 
 #[derive(Debug)]
-#[expect(clippy::large_enum_variant, reason = "it lives for one call, and a box would cost that call an allocation")]
 enum Products<'a> {
     Listed(Vec<Gemm<'a>>),
-    Stacked(Gemm<'a>, GroupRows<'a>),
+    /// With the indices that pick A's rows, if any do.
+    Stacked(Gemm<'a>, GroupRows<'a>, Option<Matrix<'a>>),
+    AlongK(Gemm<'a>, GroupRows<'a>),
 }
 
 /// A [`Gemm`] for each of up to 65,536 groups, all in one launch. A group may be empty.
 ///
 /// The inputs are f16, bf16 or fp8, at any size, stride and alignment, and every epilogue is allowed.
-/// It needs the cargo feature `grouped`, or `quantised` for [packed](Gemm::packed) weights.
+/// It needs the cargo feature `grouped`, or `quantised` for [packed](Gemm::packed) weights, or `block_fp8` for
+/// [block scales](Gemm::scaled).
 ///
 /// ```
 /// use falchion::{Gemm, GroupRows, GroupedGemm, Handle, Matrix, MatrixMut, Result};
@@ -117,7 +116,24 @@ impl<'a> GroupedGemm<'a> {
     /// matrices and outputs, but a reduction over rows is a batch with a result for each group.
     #[doc(alias("moe", "grouped_mm", "m_grouped_contiguous"))]
     pub fn stacked(product: Gemm<'a>, rows: GroupRows<'a>) -> Self {
-        Self { products: Products::Stacked(product, rows), choice: Choice::default() }
+        Self { products: Products::Stacked(product, rows, None), choice: Choice::default() }
+    }
+
+    /// The same where the stack's rows of A are picked from a matrix of any height, by a vector of s32 that the kernel
+    /// reads when it runs. An index outside A gives a row of zeros. Block scales follow A's rows, and all else the stack's.
+    pub fn gathered(mut product: Gemm<'a>, rows: GroupRows<'a>, indices: Matrix<'a>) -> Self {
+        product.is_gathered = true;
+        Self { products: Products::Stacked(product, rows, Some(indices)), choice: Choice::default() }
+    }
+
+    /// Groups that divide k, as the gradient of each expert's weights does: each multiplies its `rows` of B by the same
+    /// columns of A.
+    ///
+    /// A and B are single matrices of f16 or bf16. C and D are batches with a matrix for each group, and the product of
+    /// an empty one is zero.
+    #[doc(alias("k_grouped", "wgrad"))]
+    pub fn along_k(product: Gemm<'a>, rows: GroupRows<'a>) -> Self {
+        Self { products: Products::AlongK(product, rows), choice: Choice::default() }
     }
 
     /// Pins the kernel, or other parts of the plan.
@@ -153,8 +169,12 @@ fn lower(product: &Gemm<'_>, groups: usize) -> Result<Problem> {
         "b",
         "its batch has {count} matrices for {groups} group(s); give one for each"
     );
+    lower_batch(product, groups)
+}
+
+fn lower_batch(product: &Gemm<'_>, groups: usize) -> Result<Problem> {
     let (problem, choice) = product.problem_of_batch(groups)?;
-    let sizes = [product.d.0.shape.rows, problem.b.shape.columns, product.a.shape.columns];
+    let sizes = [product.d.0.shape.rows.max(product.a.shape.rows), problem.b.shape.columns, product.a.shape.columns];
     ensure!(
         sizes.iter().all(|&size| size <= MAX_EXTENT),
         "a",
@@ -165,6 +185,33 @@ fn lower(product: &Gemm<'_>, groups: usize) -> Result<Problem> {
     Ok(problem)
 }
 
+fn lower_stack(product: &Gemm<'_>, rows: &GroupRows<'_>, indices: Option<&Matrix<'_>>) -> Result<Problem> {
+    let m = product.d.0.shape.rows;
+    let problem = lower(product, rows.check(m)?)?;
+    if let Some(indices) = indices {
+        let (length, pitch) = (length_of(indices, "indices")?, problem.a.pitch_bytes());
+        ensure!(length == m, "indices", "it has {length} elements, but the stack has {m} rows");
+        ensure!(
+            pitch < 1 << 31,
+            "a",
+            "its lines lie {pitch} bytes apart, but those that are gathered must be under 2 GiB"
+        );
+    }
+    Ok(Problem { form: Form::Grouped(rows.groups()), ..problem })
+}
+
+fn lower_along_k(product: &Gemm<'_>, rows: &GroupRows<'_>) -> Result<Problem> {
+    let (groups, count) = (rows.check(product.a.shape.columns)?, product.d.0.shape.batch_count);
+    ensure!(count == groups, "d", "its batch has {count} matrices for {groups} group(s); give one for each");
+    for (argument, count) in [("a", product.a.shape.batch_count), ("b", product.b.shape.batch_count)] {
+        ensure!(count == 1, argument, "it is a batch of {count}, but it must be one matrix");
+    }
+    let problem = lower_batch(product, groups)?;
+    let is_plain = problem.gate.is_none() && problem.up.is_none() && problem.quantised.is_none();
+    ensure!(is_plain, "product", "groups that divide k have no built-in gate and no quantised result; leave those out");
+    Ok(Problem { form: Form::KGroups(rows.groups()), ..problem })
+}
+
 fn lower_list(products: &[Gemm<'_>]) -> Result<Problem> {
     check_count(products.len(), "products")?;
     let lowered = products.iter().enumerate().map(|(group, product)| lower(product, 1).map_err(in_group(group)));
@@ -173,10 +220,15 @@ fn lower_list(products: &[Gemm<'_>]) -> Result<Problem> {
     let first = problems[0].clone();
     for (group, other) in problems.iter().enumerate() {
         ensure!(
-            (other.types, other.weights(), other.accumulation, &other.custom)
-                == (first.types, first.weights(), first.accumulation, &first.custom),
+            (other.types, other.weights(), other.scales().is_some(), other.accumulation, &other.custom)
+                == (first.types, first.weights(), first.scales().is_some(), first.accumulation, &first.custom),
             "products",
             "group {group} has {other}, but group 0 has {first}; make one call for each set of types"
+        );
+        ensure!(
+            other.quantised.is_none(),
+            "quantised",
+            "in group {group}, only a stack has one; run a `Quantise` after a list"
         );
     }
     let largest = |size: fn(&Problem) -> u32| problems.iter().map(size).max().unwrap_or(0);
@@ -196,24 +248,20 @@ impl sealed::Lower for GroupedGemm<'_> {
     fn problem(&self) -> Result<(Problem, Choice)> {
         let problem = match &self.products {
             Products::Listed(products) => lower_list(products)?,
-            Products::Stacked(product, rows) => {
-                let count = rows.check(product.d.0.shape.rows)?;
-                check_count(count, "rows")?;
-                let groups = match rows {
-                    GroupRows::Counts(_) | GroupRows::Ends(_) => Groups::HostEnds,
-                    GroupRows::DeviceCounts(_) => Groups::DeviceCounts,
-                    GroupRows::DeviceEnds(_) => Groups::DeviceEnds,
-                };
-                Problem { form: Form::Grouped(groups), ..lower(product, count)? }
-            }
+            Products::Stacked(product, rows, indices) => lower_stack(product, rows, indices.as_ref())?,
+            Products::AlongK(product, rows) => lower_along_k(product, rows)?,
         };
         Ok((problem, self.choice))
     }
 
     fn bind<'s>(&'s self, problem: &Problem, kernel: &Kernel, uses: &mut Uses<'s>) -> Result<Bindings> {
         match &self.products {
-            Products::Stacked(product, rows) => {
-                Ok(Bindings { others: rows.bind(uses)?, ..product.bind(problem, kernel, uses)? })
+            Products::Stacked(product, rows, _) | Products::AlongK(product, rows) => {
+                let mut bindings = Bindings { others: rows.bind(uses)?, ..product.bind(problem, kernel, uses)? };
+                if let Products::Stacked(.., Some(indices)) = &self.products {
+                    bindings.stack.indices = uses.admit(&indices.memory, "indices")?;
+                }
+                Ok(bindings)
             }
             Products::Listed(products) => {
                 let each = products.iter().zip(problem.products()).enumerate();

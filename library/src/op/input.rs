@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use falchion_core::{DataType, Format, SideData};
+use falchion_core::{DataType, Format, SideData, params};
 
-use super::spgemm;
+use super::{scaled, spgemm};
 use crate::error::ensure;
-use crate::memory::Memory;
+use crate::memory::{Memory, Uses};
 use crate::problem::{FULL_ALIGNMENT, Operand};
 use crate::shape::MAX_EXTENT;
 use crate::view::MAX_SPAN_BYTES;
@@ -20,11 +20,13 @@ pub(super) struct Input<'a> {
     pub format: Format,
     /// As [`Operand::is_reordered`].
     pub is_reordered: bool,
+    /// Its block scales, with a row for each block of its rows if it is A, and of its columns if it is B.
+    pub scales: Option<Matrix<'a>>,
 }
 
 impl<'a> From<Matrix<'a>> for Input<'a> {
     fn from(Matrix { memory, dtype, shape }: Matrix<'a>) -> Self {
-        Self { memory, shape, format: Format::dense(dtype), is_reordered: false }
+        Self { memory, shape, format: Format::dense(dtype), is_reordered: false, scales: None }
     }
 }
 
@@ -38,6 +40,17 @@ impl<'a> Input<'a> {
     /// The view that a dense one was made from.
     pub fn matrix(&self) -> Matrix<'a> {
         Matrix { memory: self.memory.clone(), dtype: self.format.multiplied, shape: self.shape }
+    }
+
+    /// All the memory that it reads.
+    pub fn memories(&self) -> impl Iterator<Item = &Memory<'a>> {
+        [&self.memory].into_iter().chain(self.scales.iter().map(|scales| &scales.memory))
+    }
+
+    /// Its block scales at launch.
+    pub fn bind_scales<'s>(&'s self, argument: &'static str, uses: &mut Uses<'s>) -> Result<params::Matrix> {
+        let bind = |scales: &'s Matrix<'_>| Ok(scales.operand().params(uses.admit(&scales.memory, argument)?));
+        self.scales.as_ref().map_or(Ok(params::Matrix::default()), bind)
     }
 
     /// Checks that it lies in its buffer.
@@ -58,7 +71,14 @@ impl<'a> Input<'a> {
                 shape.reordered(self.is_reordered).check_room(&self.memory, argument)?;
             }
         }
-        Ok(Operand { is_reordered: self.is_reordered, ..Operand::new(self.shape, self.format, self.memory.address) })
+        // A has its blocks' lines as rows, and the others as columns.
+        let lines = if argument == "a" { self.shape } else { self.shape.transposed() };
+        let scales = self.scales.as_ref().map(|scales| scaled::blocks(lines, dtype, scales, argument)).transpose()?;
+        Ok(Operand {
+            is_reordered: self.is_reordered,
+            scales,
+            ..Operand::new(self.shape, self.format, self.memory.address)
+        })
     }
 }
 

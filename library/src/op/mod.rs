@@ -1,12 +1,15 @@
 //! The operations that a handle runs: one type for each kind, and the options that kinds share.
 
 mod blas3;
+mod chain;
 mod conv;
 mod custom;
 mod epilogue;
+mod experts;
 mod gemm;
 mod grouped;
 pub(crate) mod input;
+mod scaled;
 pub(crate) mod spgemm;
 pub(crate) mod weights;
 
@@ -14,8 +17,10 @@ use falchion_core::words;
 
 pub use blas3::Blas3;
 pub use conv::{Conv, ConvMode, ConvShape};
+pub use experts::{Combine, ExpertWeights, Experts, Moe, MoeGradient, Route};
 pub use gemm::Gemm;
 pub use grouped::{GroupRows, GroupedGemm};
+pub use scaled::{Quantise, ScaledMatrix};
 pub use spgemm::SparseMatrix;
 pub use weights::{Checkpoint, GgufType, GptqVersion, Grouping, Integers, PackedMatrix, PackedShape, Quantisation};
 
@@ -35,7 +40,8 @@ pub(crate) mod sealed {
     }
 }
 
-/// What can be planned and run: a [`Gemm`], a [`GroupedGemm`], a [`Conv`] or a [`Blas3`]. Only falchion implements it.
+/// What can be planned and run: a [`Gemm`], a [`GroupedGemm`], a [`Conv`], a [`Blas3`], a [`Quantise`], or a [`Moe`], its
+/// [gradient](MoeGradient) or one of its parts. Only falchion implements it.
 pub trait Operation: sealed::Lower {}
 
 words! {

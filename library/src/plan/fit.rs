@@ -2,10 +2,11 @@
 
 use std::fmt;
 
-use falchion_core::{Accumulation, Arch, ConvKind, Instance, Kind, Layout, Layouts, Types, Weights, rules};
+use falchion_core::{Accumulation, Arch, ConvKind, Helper, Instance, Kind, Layout, Layouts, Types, Weights, rules};
 
 use super::inputs::{adapt, pairing};
 use super::repack::Repacking;
+use super::scales::check_scales;
 use crate::problem::{Operand, Problem, swapped_types};
 use crate::{Device, Kernel};
 
@@ -15,10 +16,21 @@ pub enum Refusal {
     Kind(Kind, Option<ConvKind>),
     Types(Types, Accumulation),
     Weights(Option<Weights>),
+    /// Whether the kernel takes them.
+    Scales(bool),
     Epilogue(Option<String>),
-    Architecture { built: Arch, present: u32 },
-    SharedMemory { need: u32, limit: u32 },
-    Layout { operand: &'static str, built: Layouts },
+    Architecture {
+        built: Arch,
+        present: u32,
+    },
+    SharedMemory {
+        need: u32,
+        limit: u32,
+    },
+    Layout {
+        operand: &'static str,
+        built: Layouts,
+    },
     Limit(&'static str),
 }
 
@@ -32,6 +44,8 @@ impl fmt::Display for Refusal {
             }
             Self::Weights(Some(weights)) => write!(f, "it multiplies {weights} weights"),
             Self::Weights(None) => f.write_str("it multiplies no packed weights"),
+            Self::Scales(true) => f.write_str("it multiplies operands with block scales"),
+            Self::Scales(false) => f.write_str("it takes no block scales"),
             Self::Epilogue(Some(name)) => write!(f, "it has the epilogue `{name}`"),
             Self::Epilogue(None) => f.write_str("it has the built-in epilogue"),
             Self::Architecture { built, present } => write!(f, "it was built for {built}, but the GPU is sm_{present}"),
@@ -62,6 +76,9 @@ pub fn check_arithmetic(instance: &Instance, problem: &Problem) -> Result<(), Re
     if instance.weights != problem.weights() {
         return Err(Refusal::Weights(instance.weights));
     }
+    if instance.scales.is_some() != problem.scales().is_some() {
+        return Err(Refusal::Scales(instance.scales.is_some()));
+    }
     let name = instance.epilogue.as_ref().map(|epilogue| &*epilogue.name);
     if name != problem.custom.as_deref() {
         return Err(Refusal::Epilogue(name.map(str::to_owned)));
@@ -90,6 +107,9 @@ impl Fit {
         }
         if kernel.smem_bytes() > device.smem_bytes_per_block {
             return Err(Refusal::SharedMemory { need: kernel.smem_bytes(), limit: device.smem_bytes_per_block });
+        }
+        if problem.quantised.is_some() && kernel.helper(Helper::Quantise).is_none() {
+            return Err(Refusal::Limit("only Hopper's kernels store block-scaled fp8; use a 16-bit d"));
         }
         if instance.cluster.volume() > device.multiprocessors.max(1) {
             return Err(Refusal::Limit("its clusters need more multiprocessors than it may use; raise max_sms"));
@@ -161,6 +181,7 @@ impl Fit {
                 return Err(misfit(name));
             }
         }
+        check_scales(kernel, &problem)?;
         let repackings = adapt(kernel, &mut problem)?;
         Ok(Self { swapped, problem, repackings })
     }

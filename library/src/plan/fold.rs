@@ -1,7 +1,7 @@
 //! An epilogue's reductions. The product writes their parts to the workspace, and the fold kernel ends them.
 
 use falchion_core::params::{FOLD_THREADS, FOLD_TYPES, Fold, Matrix};
-use falchion_core::{Axis, EpilogueMatrix, Reduction};
+use falchion_core::{Axis, EpilogueMatrix, Helper, Reduction};
 
 use super::{Arguments, Launch, Plan};
 use crate::Split;
@@ -106,7 +106,7 @@ impl Plan {
         let launch = |fold: Fold| {
             let tasks =
                 u64::from(fold.batch_count) * u64::from(fold.chunks) * u64::from(fold.columns.div_ceil(fold.width));
-            let binary = self.kernel.fold.filter(|_| tasks > 0)?;
+            let binary = self.kernel.helper(Helper::Fold).filter(|_| tasks > 0)?;
             Some(self.launch(binary, tasks.min(MAX_BLOCKS) as u32, FOLD_THREADS, Arguments::new(fold)))
         };
         self.folds(&mut bindings.matrices, free).into_iter().filter_map(launch).collect()

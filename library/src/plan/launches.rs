@@ -3,7 +3,7 @@
 use falchion_core::params::{self, CpAsyncGemm, Partials, Repack, SplitKReduction, TmaGemm};
 use falchion_core::patch::Patch;
 use falchion_core::weights::PACK_THREADS;
-use falchion_core::{Arch, Family, Layout, Pairing};
+use falchion_core::{Arch, Family, Helper, Layout, Pairing};
 
 use super::repack::Sources;
 use super::{Arguments, Plan, WORKSPACE_ALIGNMENT};
@@ -69,7 +69,9 @@ impl Plan {
             let Some(repacking) = repacking else { continue };
             let sources = Sources { own: *address, up, order };
             *copy = repacking.params(sources, *free);
-            if let Some(((params, blocks), packer)) = repacking.packer_params(sources, *free).zip(self.kernel.packer) {
+            if let Some(((params, blocks), packer)) =
+                repacking.packer_params(sources, *free).zip(self.kernel.helper(Helper::Pack))
+            {
                 let helper = (self.kernel.instance().arch, packer);
                 launches.push(Launch::of_helper(helper, blocks, PACK_THREADS, Arguments::new(params)));
             }
@@ -92,6 +94,10 @@ impl Plan {
 
     pub(crate) fn gemm_arguments(&self, bindings: &Bindings, partials: Partials) -> Arguments {
         match self.kernel.instance().family {
+            Family::Wgmma if self.kernel.instance().scales.is_some() => {
+                let params = self.scaled_gemm(self.tma_gemm(bindings, partials), bindings);
+                Arguments::with_maps(params, |params| params.base.maps(), self.maps(bindings))
+            }
             Family::Wgmma => {
                 Arguments::with_maps(self.tma_gemm(bindings, partials), TmaGemm::maps, self.maps(bindings))
             }
@@ -147,6 +153,7 @@ impl Plan {
     /// Whether the transform stores D itself, or there is none.
     pub(crate) fn bypasses_sink(&self) -> bool {
         self.fit.problem.gate.is_some()
+            || self.quantises()
             || self.kernel.instance().epilogue.as_ref().is_some_and(|own| own.bypasses_sink())
     }
 
@@ -188,13 +195,14 @@ impl Plan {
         let flags = [
             (params::FLAG_SWAPPED, self.fit.swapped),
             (params::FLAG_GATED, problem.gate.is_some()),
-            (params::FLAG_BARE_GATE, problem.gate.is_some() && is_bare),
+            (params::FLAG_BARE_GATE, problem.gate.is_some() && is_bare && !self.quantises()),
             (params::FLAG_HALVES, problem.gate == Some(Pairing::Halves)),
             (params::FLAG_INTERLEAVES, self.interleaved().is_some()),
             (params::FLAG_REVERSED, self.is_reversed(bindings)),
             (params::FLAG_LIGHT, is_light),
             (params::FLAG_D_EVICT_FIRST, self.d_exceeds_l2),
-            (params::FLAG_PLAIN, problem.effort == Effort::Plain),
+            (params::FLAG_PLAIN, problem.effort == Effort::Plain && !self.quantises()),
+            (params::FLAG_QUANTISES, self.quantises()),
             (params::FLAG_READS_C, self.source().is_some()),
             (params::FLAG_RESIDUAL, residual),
             (params::FLAG_SCALED, scales.iter().any(|scale| scale.address != 0)),

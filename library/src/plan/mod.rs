@@ -8,6 +8,7 @@ mod launches;
 mod loads;
 mod maps;
 mod repack;
+mod scales;
 mod tiling;
 
 use std::fmt;
@@ -23,6 +24,7 @@ pub(crate) use loads::PREFETCH_BYTES;
 pub(crate) use repack::{Repacking, Triangle};
 pub(crate) use tiling::{COUNTERS, Cover, Order, Tiling};
 
+use crate::problem::Chain;
 use crate::problem::pieces::Origin;
 use crate::{Choice, Family, Kernel, Kind, Raster, Split};
 
@@ -48,6 +50,13 @@ pub struct PiecePlans {
     pub are_summed: bool,
 }
 
+/// The plan of each product of a chain.
+#[derive(Debug)]
+pub struct ChainPlans {
+    pub each: Vec<Plan>,
+    pub chain: Arc<Chain>,
+}
+
 /// How one kernel will run one problem. It displays as a line that says so.
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -64,6 +73,8 @@ pub struct Plan {
     pub(crate) scratch: Needs,
     /// If the problem is cut into pieces, the plan of each. The rest of this one is then the first's.
     pub(crate) pieces: Option<Arc<PiecePlans>>,
+    /// Likewise if it is a chain.
+    pub(crate) chain: Option<Arc<ChainPlans>>,
 }
 
 impl Plan {
@@ -83,7 +94,7 @@ impl Plan {
             .dependent_launch(self.dependent_launch)
     }
 
-    /// The scratch memory that a run needs, for repacked operands, partial sums and the parts of reductions.
+    /// The scratch memory that a run needs, for repacked operands, partial sums and what one launch leaves for the next.
     pub fn workspace_bytes(&self) -> usize {
         match self.scratch.workspace_bytes {
             0 => 0,
@@ -91,12 +102,11 @@ impl Plan {
         }
     }
 
-    /// The plans that run: those of its pieces, or itself.
+    /// The plans that run: those of its pieces or its chain, or itself.
     pub(crate) fn pieces(&self) -> impl Iterator<Item = &Self> {
-        self.pieces
-            .iter()
-            .flat_map(|pieces| pieces.each.iter().map(|piece| &piece.1))
-            .chain(self.pieces.is_none().then_some(self))
+        let pieces = self.pieces.iter().flat_map(|pieces| pieces.each.iter().map(|piece| &piece.1));
+        let links = self.chain.iter().flat_map(|chain| &chain.each);
+        pieces.chain(links).chain((self.pieces.is_none() && self.chain.is_none()).then_some(self))
     }
 
     pub(crate) fn needs(&self) -> Needs {
@@ -180,6 +190,15 @@ fn counted((count, noun): (u32, &str)) -> String {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(plans) = &self.chain {
+            let ((passes, _), bytes) = (plans.chain.passes, self.workspace_bytes());
+            write!(
+                f,
+                "{passes} pass(es) over rows, {bytes} bytes of workspace, about {:.1} us in all",
+                self.predicted_us
+            )?;
+            return plans.each.iter().filter(|plan| plan.tiling.tiles > 0).try_for_each(|plan| write!(f, "; {plan}"));
+        }
         let Tiling { tiles, k_tiles, split_tiles, slices, split, .. } = self.tiling;
         write!(f, "{}: ", self.kernel.name())?;
         if self.pieces.is_some() {
@@ -196,6 +215,9 @@ impl fmt::Display for Plan {
             if let Some(repacking) = repacking {
                 write!(f, "{name} {}, ", repacking.deed())?;
             }
+        }
+        if self.staged_bytes() > 0 {
+            f.write_str("D quantised afterwards, ")?;
         }
         let blocks = match self.kernel.instance().cluster.volume() {
             1 => counted((self.grid(), "block")),

@@ -12,14 +12,30 @@ pub enum Form {
     Gemm,
     Blas3(Mode),
     Grouped(Groups),
+    /// The batch is groups that divide k. They are never listed.
+    KGroups(Groups),
     Conv(Geometry),
+    /// The rest of its problem is the first product's.
+    Chain(Arc<Chain>),
+}
+
+/// Products that run one after another, with passes between them.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Chain {
+    /// At least one. Their kernels bring the passes, so one that has only those has an empty product.
+    pub products: Vec<Problem>,
+    /// How many passes there are, and the bytes that they move.
+    pub passes: (u32, u64),
+    /// The size of all that its launches leave for each other.
+    pub intermediate_bytes: u64,
 }
 
 impl Form {
     /// What tells it from others of its kind in a tuning file: one word in lower case, without `=` or `#`.
     pub fn tuning_word(&self) -> Option<String> {
         match self {
-            Self::Gemm => None,
+            Self::Gemm | Self::KGroups(_) => None,
+            Self::Chain(_) => Some("chain".into()),
             // Neither fill nor diagonal changes the work.
             Self::Blas3(mode) => {
                 mode.side.map(|side| format!("{side}{}", if mode.in_place { "_in_place" } else { "" }))

@@ -2,17 +2,19 @@
 
 pub mod form;
 mod geometry;
+mod pass;
 pub mod pieces;
 
 use std::{fmt, slice};
 
 use falchion_core::params::{self, EPILOGUE_SCALARS, EPILOGUE_VECTORS};
-use falchion_core::{Accumulation, ConvKind, Format, Kind, Pairing, SideData, Types, Weights};
+use falchion_core::{Accumulation, ConvKind, Format, Kind, Pairing, Scales, SideData, Types, Weights};
 
 use crate::Shape;
 use crate::shape::MAX_EXTENT;
-pub use form::{Form, Groups};
+pub use form::{Chain, Form, Groups};
 pub use geometry::{Geometry, Side};
+pub use pass::{INTERMEDIATE, Pass};
 use pieces::Pieces;
 
 /// The alignment that TMA and the widest loads need. No plan depends on more.
@@ -28,6 +30,7 @@ pub struct Operand {
     pub base_alignment: u32,
     /// Whether it is packed with k in another order, which follows its patches. The other operand is then copied in it.
     pub is_reordered: bool,
+    pub scales: Option<Scales>,
 }
 
 /// A size of a [`Problem`], cut short to what one launch takes.
@@ -44,7 +47,7 @@ impl Operand {
         if shape.batch_count == 1 || shape.batch_stride == 0 {
             shape = shape.batched(1, 0);
         }
-        Self { shape, format, base_alignment: alignment_of(address), is_reordered: false }
+        Self { shape, format, base_alignment: alignment_of(address), is_reordered: false, scales: None }
     }
 
     /// The size of an element as it is multiplied.
@@ -107,6 +110,15 @@ pub struct Up {
     pub is_near: bool,
 }
 
+/// A result that is stored as fp8 with block scales. The problem's own D is then room for its 16-bit values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Quantised {
+    /// Whether its rows start and end on 16 bytes.
+    pub is_aligned: bool,
+    /// The size of that room.
+    pub staged_bytes: u64,
+}
+
 /// How much an epilogue does for each element, as far as cost is concerned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Effort {
@@ -144,6 +156,7 @@ pub struct Problem {
     /// Whether beta is 0, so that C is read only by a custom epilogue that needs it regardless.
     pub is_c_optional: bool,
     pub d: Operand,
+    pub quantised: Option<Quantised>,
     pub effort: Effort,
     /// The name of a spec's own epilogue.
     pub custom: Option<String>,
@@ -158,6 +171,8 @@ impl Problem {
             Form::Gemm => Kind::Gemm,
             Form::Blas3(mode) => mode.kind,
             Form::Grouped(_) => Kind::GroupedGemm,
+            Form::KGroups(_) => Kind::GroupedKGemm,
+            Form::Chain(chain) => chain.products[0].kind(),
             Form::Conv(geometry) => geometry.kind(),
         }
     }
@@ -167,13 +182,22 @@ impl Problem {
         self.a.format.weights().or(self.b.format.weights())
     }
 
+    /// The larger of its operands' blocks, if they have scales.
+    pub fn scales(&self) -> Option<Scales> {
+        self.a.scales.max(self.b.scales)
+    }
+
     pub fn conv_kind(&self) -> Option<ConvKind> {
         if let Form::Conv(geometry) = self.form { Some(geometry.pass) } else { None }
     }
 
-    /// A list's products, or else itself.
+    /// A list's products or a chain's, or else itself.
     pub fn products(&self) -> &[Self] {
-        if let Form::Grouped(Groups::Listed(products)) = &self.form { products } else { slice::from_ref(self) }
+        match &self.form {
+            Form::Grouped(Groups::Listed(products)) => products,
+            Form::Chain(chain) => &chain.products,
+            _ => slice::from_ref(self),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -208,7 +232,9 @@ impl fmt::Display for Problem {
         }
         write!(f, "A {a}:{a_layout}, B {b}:{b_layout} and D {d}:{d_layout}, summed in {accum}")?;
         self.weights().iter().try_for_each(|weights| write!(f, ", with {weights} weights"))?;
+        self.scales().iter().try_for_each(|scales| write!(f, ", with scales for blocks of {scales}"))?;
         self.gate.iter().try_for_each(|_| f.write_str(", gated"))?;
+        self.quantised.iter().try_for_each(|_| f.write_str(", stored as block-scaled fp8"))?;
         if self.accumulation == Accumulation::Fast {
             f.write_str(" with fast accumulation")?;
         }
@@ -224,6 +250,9 @@ pub struct Bindings {
     pub up: u64,
     pub c: u64,
     pub d: u64,
+    /// The block scales of A and of B, each for a first half and a second.
+    pub scales: [[params::Matrix; 2]; 2],
+    pub stack: Stack,
     /// The bits of the epilogue's type, like the other scalars.
     pub alpha: u64,
     pub beta: u64,
@@ -238,8 +267,19 @@ pub struct Bindings {
     pub residual: bool,
     /// The addresses that only this kind has, in an order of its own.
     pub others: Vec<u64>,
-    /// Those of each product in a list.
+    /// Those of each product in a list or a chain.
     pub groups: Vec<Bindings>,
+    /// What else is launched, each after this many products.
+    pub passes: Vec<(usize, Pass)>,
+}
+
+/// The addresses that only a stack of groups may have.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stack {
+    /// Of the row of A that each of its own is.
+    pub indices: u64,
+    /// Of room for the end of each group.
+    pub found_ends: u64,
 }
 
 impl Bindings {
@@ -256,7 +296,18 @@ impl Bindings {
             (matrix.row_stride, matrix.column_stride) = (matrix.column_stride, matrix.row_stride);
         }
         self.index_steps.reverse();
+        self.scales.reverse();
         Self { a: self.b, b: self.a, ..self }
+    }
+
+    /// Puts what lies between the call's launches at `base`.
+    pub fn place_intermediates(&mut self, base: u64) {
+        let Self { a, b, d, scales, stack, others, groups, passes, .. } = self;
+        let own = [a, b, d, &mut stack.indices, &mut stack.found_ends].into_iter().chain(others);
+        let scales = scales.as_flattened_mut().iter_mut().map(|matrix| &mut matrix.address);
+        let all = own.chain(scales).chain(passes.iter_mut().flat_map(|(_, pass)| pass.addresses()));
+        all.filter(|address| **address >= INTERMEDIATE).for_each(|address| *address = *address - INTERMEDIATE + base);
+        groups.iter_mut().for_each(|group| group.place_intermediates(base));
     }
 
     /// Makes the batch the blocks of one matrix, each this many rows and columns on from the one before.

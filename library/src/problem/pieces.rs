@@ -76,6 +76,11 @@ pub fn cut(whole: Problem) -> Result<Problem> {
         "b",
         "pairs of columns allow sizes up to {MAX_EXTENT}; make several calls"
     );
+    ensure!(
+        whole.scales().is_none() && whole.quantised.is_none(),
+        "a",
+        "block scales allow sizes up to {MAX_EXTENT}; make several calls"
+    );
 
     let length = sizes[axis].div_ceil(sizes[axis].div_ceil(PIECE_EXTENT)).next_multiple_of(GRAIN);
     let piece = |start: usize| {

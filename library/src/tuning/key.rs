@@ -45,14 +45,17 @@ impl Key {
         let storage =
             |dtype, operand: Operand| Storage { dtype, layout: operand.shape.layout, alignment: operand.alignment() };
         let Problem { m, n, k, batch_count, types, accumulation, a, b, c, d, effort, .. } = *problem;
+        let scales = problem.scales().map(|scales| format!("b{scales}"));
+        let format = problem.weights().map(|weights| weights.to_string()).or(scales);
+        let stored = problem.quantised.map_or(types.d, |_| DataType::E4m3);
         Self {
             kind: problem.kind(),
-            form: problem.weights().map(|weights| weights.to_string()).or_else(|| problem.form.tuning_word()),
+            form: format.or_else(|| problem.form.tuning_word()),
             m: [m, m],
             n,
             k,
             batch_count,
-            operands: [storage(types.a, a), storage(types.b, b), storage(types.d, d)],
+            operands: [storage(types.a, a), storage(types.b, b), storage(stored, d)],
             accum: types.accum,
             accumulation,
             reads_c: c.is_some() && !problem.is_c_optional,

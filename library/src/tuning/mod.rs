@@ -12,7 +12,7 @@ use std::ops::RangeInclusive;
 use key::Key;
 
 use crate::error::ensure;
-use crate::problem::{Problem, extent};
+use crate::problem::{Form, Problem, extent};
 use crate::{Choice, Device, Error, Kernel, Operation, Raster, Result, Split};
 
 /// The fastest way to run each of some problems on one model of GPU, as `falchion-profiler --mode=tune`
@@ -142,6 +142,12 @@ impl Tuning {
         time_us: f64,
     ) -> Result<()> {
         let (problem, _) = operation.problem()?;
+        let is_chain = matches!(problem.form, Form::Chain(_));
+        ensure!(
+            !is_chain,
+            "operation",
+            "it is no single product; an expert layer follows the entries of its grouped ones"
+        );
         let [first, last] = [*m.start(), *m.end()].map(extent);
         ensure!((first..=last).contains(&problem.m), "m", "{m:?} must hold the operation's own m, {}", problem.m);
         choice.check()?;

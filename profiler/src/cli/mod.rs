@@ -60,9 +60,10 @@ impl CommandLine {
         self.flags.operation.or(self.flags.function)
     }
 
-    /// That kind, or else all of them.
+    /// That kind, or else all that have kernels of their own.
     pub fn kinds(&self) -> Vec<OperationKind> {
-        self.operation().map_or(kind::ALL.to_vec(), |kind| vec![kind])
+        let own_kernels = || kind::ALL.iter().copied().filter(|kind| kind.name() == kind.kind().name()).collect();
+        self.operation().map_or_else(own_kernels, |kind| vec![kind])
     }
 
     /// Those of `kinds` that have every argument that was typed. One of `cutlass_profiler`'s that would leave

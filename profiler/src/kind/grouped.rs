@@ -9,7 +9,8 @@ use super::gemm::arguments::{
     A, ACCUMULATION, ALPHA, B, BETA, C, D, EPILOGUE, GEMM_KIND, K, M, N, RUNTIME_TYPE_A, RUNTIME_TYPE_B, WEIGHTS,
 };
 use super::{Facts, OperationProfiler, Refusal, Vendor, Work, gemm, launch};
-use crate::argument::{Argument, Element, Problem, Role, Syntax, Value, whole, within};
+use crate::argument::{Argument, Element, Problem, Role, Syntax, Tensor, Value, whole, within};
+use crate::cells::Cells;
 use crate::engine::grouped::{Case, Given};
 use crate::table::read_text;
 
@@ -62,6 +63,28 @@ const OWN: &[Argument] = &[
     EPILOGUE,
     ACCUMULATION,
     WEIGHTS,
+    Argument::new("gather", Syntax::Integer(0, u64::MAX), Role::Problem, "Indices pick a stack's rows from this many"),
+];
+
+const OF_DEPTHS: &[Argument] = &[
+    M,
+    N,
+    Argument::new(
+        "depths",
+        Syntax::Parsed("'K K ..',..", read_rows),
+        Role::Problem,
+        "Each group's k [default: 8 of 1024]",
+    ),
+    A,
+    B,
+    C,
+    D,
+    ALPHA,
+    BETA,
+    EPILOGUE,
+    launch::RASTER_ORDER,
+    launch::SWIZZLE_SIZE,
+    launch::USE_PDL,
 ];
 
 fn size(word: &str) -> Result<u64> {
@@ -135,7 +158,7 @@ fn sizes(problem: &Problem) -> Result<Vec<[u64; 3]>> {
 }
 
 /// The GEMM whose types, layouts and epilogue the groups have. D is row-major unless the flags say otherwise.
-fn one_product(problem: &Problem, instance: Option<&Instance>) -> Result<Work, Refusal> {
+pub(super) fn one_product(problem: &Problem, instance: Option<&Instance>) -> Result<Work, Refusal> {
     let [c, mut d] = ["C", "D"].map(|name| problem.tensor(name));
     d.layout = d.layout.or(c.layout).or(Some(Layout::Row));
     let problem = &problem.clone().with("D", Value::Tensor(d));
@@ -173,17 +196,16 @@ impl OperationProfiler for Profiler {
         let products: Vec<_> =
             sizes.iter().map(|&[m, n, k]| crate::engine::gemm::Case { m, n, k, ..product.clone() }).collect();
 
-        let source =
-            if problem.tensor("C").element == Element::Void { Element::Void } else { Element::Of(product.d.dtype) };
-        let each = products.iter().filter(|it| it.m > 0 && it.n > 0).map(|it| gemm::describe(it, source, ""));
-        let [bytes, flops, moved_bytes, math_flops] = each.fold([0_u64; 4], |sums, it| {
-            let own = [it.bytes, it.flops, it.moved_bytes, it.math_flops];
-            std::array::from_fn(|figure| sums[figure].saturating_add(own[figure]))
-        });
-
+        let figures = figures(problem, &products);
         let is_stack = sizes.iter().all(|own| own[1..] == sizes[0][1..]);
         let counts = if is_stack { problem.word("counts").unwrap_or("device") } else { "listed" };
-        let stack = |given| Case::stacked(products[0].clone(), sizes.iter().map(|own| own[0]).collect(), given);
+        let gather = problem.integer("gather");
+        if gather.is_some() && counts == "listed" {
+            return Err(Refusal::Unable("only stacked groups gather their rows; leave --gather out".into()));
+        }
+        let stack = |given| {
+            Case::stacked(products[0].clone(), sizes.iter().map(|own| own[0]).collect(), given).gathering(gather)
+        };
         let case = match counts {
             "device" => stack(Given::DeviceCounts),
             "host" => stack(Given::Counts),
@@ -196,7 +218,61 @@ impl OperationProfiler for Profiler {
         arguments.set("gemm_kind", "grouped");
         arguments.set(SIZES, spell(&sizes));
         arguments.set("counts", counts);
-        let (summary, case) = (case.to_string(), super::encode(&case));
-        Ok(Work { case, summary, arguments, bytes, flops, moved_bytes, math_flops })
+        arguments.set("gather", gather.map(|height| height.to_string()).unwrap_or_default());
+        Ok(work_of(&case, arguments, figures))
+    }
+}
+
+/// The bytes, flops, moved bytes and flops of the products alone.
+fn figures(problem: &Problem, products: &[crate::engine::gemm::Case]) -> [u64; 4] {
+    let source = |dtype| if problem.tensor("C").element == Element::Void { Element::Void } else { Element::Of(dtype) };
+    let each = products.iter().filter(|it| it.m > 0 && it.n > 0).map(|it| gemm::describe(it, source(it.d.dtype), ""));
+    each.fold([0_u64; 4], |sums, it| {
+        let own = [it.bytes, it.flops, it.moved_bytes, it.math_flops];
+        std::array::from_fn(|figure| sums[figure].saturating_add(own[figure]))
+    })
+}
+
+fn work_of(case: &Case, arguments: Cells, [bytes, flops, moved_bytes, math_flops]: [u64; 4]) -> Work {
+    Work { case: super::encode(case), summary: case.to_string(), arguments, bytes, flops, moved_bytes, math_flops }
+}
+
+#[derive(Debug)]
+pub(super) struct AlongK;
+
+impl OperationProfiler for AlongK {
+    fn facts(&self) -> Facts {
+        Facts {
+            kind: Kind::GroupedKGemm,
+            spellings: &["grouped_k_gemm"],
+            heading: "Arguments of grouped_k_gemm, a gemm for each part of k",
+            arguments: &[],
+            own_arguments: OF_DEPTHS,
+            suite_keys: &["m", "n", "depths"],
+            ..Profiler.facts()
+        }
+    }
+
+    fn check_name(&self, epilogue: &Argument, name: &str, instances: &[&Instance]) -> Result<()> {
+        gemm::Profiler.check_name(epilogue, name, instances)
+    }
+
+    /// A and B have k along their lines unless the flags say otherwise, as a gradient's do.
+    fn work(&self, problem: &Problem, instance: Option<&Instance>) -> Result<Work, Refusal> {
+        let problem =
+            &[("A", Layout::Column), ("B", Layout::Row)].into_iter().fold(problem.clone(), |own, (name, layout)| {
+                let tensor = own.tensor(name);
+                own.with(name, Value::Tensor(Tensor { layout: tensor.layout.or(Some(layout)), ..tensor }))
+            });
+        let (Work { case, mut arguments, .. }, [m, n, _]) = (one_product(problem, instance)?, gemm::sizes(problem));
+        let depths =
+            problem.word("depths").map_or(Ok(vec![1024; 8]), rows).map_err(|why| Refusal::Unable(why.to_string()))?;
+        let product = crate::engine::gemm::Case { m, n, ..gemm::case(&case) };
+        let products: Vec<_> = depths.iter().map(|&k| crate::engine::gemm::Case { k, ..product.clone() }).collect();
+        arguments = arguments.iter().filter(|&(name, _)| super::has_argument(&Self, name)).collect();
+        arguments.set("m", m.to_string());
+        arguments.set("n", n.to_string());
+        arguments.set("depths", depths.iter().map(u64::to_string).collect::<Vec<_>>().join(" "));
+        Ok(work_of(&Case::along_k(product, depths, Given::DeviceCounts), arguments, figures(problem, &products)))
     }
 }

@@ -2,6 +2,7 @@
 
 mod blas3;
 mod conv;
+mod experts;
 pub mod gemm;
 mod grouped;
 pub mod launch;
@@ -36,6 +37,8 @@ pub const ALL: &[OperationKind] = &[
     &blas3::TRMM,
     &blas3::SYMM,
     &grouped::Profiler,
+    &grouped::AlongK,
+    &experts::Profiler,
 ];
 
 /// The kind that is spelt `name`.
@@ -116,6 +119,12 @@ pub trait OperationProfiler: Sync + fmt::Debug {
         self.facts().kind
     }
 
+    /// The spelling in reports and file names. It differs from the library's for a layer, which runs another kind's
+    /// kernels, and only when it is asked for.
+    fn name(&self) -> &'static str {
+        self.kind().name()
+    }
+
     /// Refuses a name given to one of its arguments that means nothing for any of `instances`.
     fn check_name(&self, _argument: &Argument, _name: &str, _instances: &[&Instance]) -> Result<()> {
         Ok(())
@@ -152,14 +161,14 @@ pub trait OperationProfiler: Sync + fmt::Debug {
         self.work(&problem, None).map_err(|refusal| match refusal {
             Refusal::Unable(why) => anyhow!(why),
             Refusal::Tile(_, flag) | Refusal::Operand(_, flag) => anyhow!("the row's other cells rule out {flag}"),
-            _ => anyhow!("this is no {} problem", self.kind()),
+            _ => anyhow!("this is no {} problem", self.name()),
         })
     }
 }
 
 impl PartialEq for dyn OperationProfiler {
     fn eq(&self, other: &Self) -> bool {
-        self.kind() == other.kind()
+        self.name() == other.name()
     }
 }
 
@@ -178,6 +187,10 @@ fn decode<W: Workload + DeserializeOwned + 'static>(case: &serde_json::Value) ->
     Rc::new(W::deserialize(case).expect("the kind's `work` made it from a case"))
 }
 
+fn has_argument(kind: &'static dyn OperationProfiler, name: &str) -> bool {
+    kind.columns().any(|argument| argument.name == name)
+}
+
 /// The arguments that say what is computed.
 fn suite_arguments(kind: &(impl OperationProfiler + ?Sized)) -> impl Iterator<Item = &'static Argument> {
     let all = kind.facts().arguments.iter().chain(tile::ARGUMENTS).chain(kind.facts().own_arguments);
@@ -185,11 +198,6 @@ fn suite_arguments(kind: &(impl OperationProfiler + ?Sized)) -> impl Iterator<It
 }
 
 impl dyn OperationProfiler {
-    /// The spelling in reports and file names.
-    pub fn name(&self) -> &'static str {
-        self.kind().name()
-    }
-
     /// [`Work::case`] as the engine takes it.
     pub fn workload(&self, case: &serde_json::Value) -> Rc<dyn Workload> {
         (self.facts().decode)(case)

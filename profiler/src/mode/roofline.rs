@@ -106,7 +106,7 @@ fn sample(job: &Job) -> Result<String> {
         .built
         .iter()
         .map(|kernel| kernel.instance())
-        .filter(|it| it.kind == falchion::Kind::Gemm && it.weights.is_none())
+        .filter(|it| it.kind == falchion::Kind::Gemm && it.weights.is_none() && it.scales.is_none())
     {
         let types = (instance.types.a, instance.types.accum);
         for sizes @ [m, n, k] in SAMPLE_SIZES {

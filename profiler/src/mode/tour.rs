@@ -77,7 +77,10 @@ fn rank(job: &Job, capability: u32) -> Result<()> {
     let catalog = job.backend.catalog();
     let runs = |kernel: &Kernel| {
         let instance = kernel.instance();
-        instance.kind == Kind::Gemm && instance.weights.is_none() && instance.arch.runs_on(capability)
+        instance.kind == Kind::Gemm
+            && instance.weights.is_none()
+            && instance.scales.is_none()
+            && instance.arch.runs_on(capability)
     };
     let is_ready = |kernel: &Kernel| runs(kernel) && runs_cubin(kernel.instance().arch, capability);
     // The driver takes about a second to compile a kernel's PTX, so those run only where there are no others.

@@ -4,10 +4,10 @@ use std::fmt::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use falchion::Weights;
 
 use crate::cli::words;
 use crate::engine::data::Random;
+use crate::kind::gemm::weights::Format;
 use crate::kind::{self, OperationKind, Work};
 use crate::table::{self, Comma, Table, is_spelt, unmarked};
 use crate::text;
@@ -160,7 +160,11 @@ impl<'p> SuiteFile<'p> {
         let unknown = kept.iter().map(|(_, typed)| typed).filter(|typed| !is_known(typed));
         // People weight their rows, so a column near `weights` is theirs unless the file names a packing.
         let misspells_weights = unknown.clone().any(|typed| text::nearest(typed, ["weights"]).is_some())
-            && self.rows.iter().flat_map(|(_, row)| &row.cells).any(|cell| cell.parse::<Weights>().is_ok());
+            && self
+                .rows
+                .iter()
+                .flat_map(|(_, row)| &row.cells)
+                .any(|cell| Format::parse(cell).is_ok_and(|it| it != Format::Dense));
         absent.retain(|&name| name != "weights" || misspells_weights);
         for typed in unknown {
             let is_stem = |name: &&str| name.split_once('_').is_some_and(|(stem, _)| stem.eq_ignore_ascii_case(typed));

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
-use falchion::{Accumulation, DataType, Layout, Precision, Weights};
+use falchion::{Accumulation, DataType, Layout, Precision, Scales, Weights};
 
 use crate::Error;
 use crate::engine::Workload;
@@ -42,6 +42,13 @@ impl Problem {
     #[must_use]
     pub fn weights(mut self, weights: Weights) -> Self {
         self.case.weights = Some(weights);
+        self
+    }
+
+    /// Gives A and B block scales, of which B's have these blocks, as in [`falchion::Gemm::scaled`].
+    #[must_use]
+    pub fn scales(mut self, blocks: Scales) -> Self {
+        self.case.scales = Some(blocks.into());
         self
     }
 

@@ -83,9 +83,10 @@ pub fn all_selected() -> impl Iterator<Item = &'static Kernel> {
     SELECTED.iter().copied()
 }
 
-/// Those of these kinds that take no quantised weights.
+/// Those of these kinds that take no quantised weights and no block scales.
 pub fn selected(kinds: &[Kind]) -> impl Iterator<Item = &'static Kernel> {
-    all_selected().filter(|kernel| kinds.contains(&kernel.instance().kind) && kernel.instance().weights.is_none())
+    let is_plain = |own: &Instance| own.weights.is_none() && own.scales.is_none();
+    all_selected().filter(move |kernel| kinds.contains(&kernel.instance().kind) && is_plain(kernel.instance()))
 }
 
 /// A name for the kernels that share a loader, a mainloop and its instruction, and so tend to fail together.

@@ -108,6 +108,11 @@ fn a_c_program_gates_and_reduces() {
 }
 
 #[test]
+fn a_c_program_uses_block_scales_and_experts() {
+    run_with(HEADER, &source("host/c_api/experts.c"), &[source("host/c_api/experts.yaml")]);
+}
+
+#[test]
 fn the_manuals_example_runs() {
     let manual = fs::read_to_string(source("../docs/c-api.md")).unwrap().replace("\r\n", "\n");
     let (example, _) = manual.split_once("```c\n").unwrap().1.split_once("```").unwrap();

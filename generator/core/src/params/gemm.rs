@@ -77,6 +77,12 @@ constants! {
     FLAG_INTERLEAVES = 16384;
     /// `Epilogue::flags`: it brings the second before the first.
     FLAG_REVERSED = 32768;
+    /// `Epilogue::flags`: the kernel stores its results as fp8 with block scales, in place of D.
+    FLAG_QUANTISES = 65536;
+    /// The slot of `Epilogue::matrices` that then gets the fp8.
+    MATRIX_CODES = 0;
+    /// The one that gets the scales.
+    MATRIX_SCALES = 1;
     /// `OperandCopy::unused`: every element of the source is used.
     UNUSED_NONE = 0;
     /// `OperandCopy::unused`: one triangle is, and the other becomes zeros.

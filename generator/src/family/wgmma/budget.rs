@@ -1,10 +1,10 @@
 //! How an instance spends its registers and its shared memory.
 
 use falchion_core::tma::Staging;
-use falchion_core::{ArchLimits, DataType, Format, Instance, Schedule};
+use falchion_core::{ArchLimits, DataType, Format, Instance, Scales, Schedule};
 
 use super::{BLOCK_ROWS, Wgmma};
-use crate::description::{OperandSource, Scheduler, Summation, WarpSpecialized};
+use crate::description::{Copies, OperandSource, Scheduler, Summation, WarpSpecialized};
 use crate::family::registers_among;
 use crate::parts::transform::held_subtiles;
 use crate::parts::weights::strips_registers;
@@ -23,6 +23,10 @@ const STEP_INSTRUCTIONS: u32 = 4;
 const STRIP_PLACES: u32 = 4;
 /// More registers for such a loop in a grouped kernel, from ptxas's logs.
 const GROUPS_OVERHEAD: u32 = 40;
+/// The registers that hold the scales of a lane's rows and of some columns, and their products.
+const SCALE_REGISTERS: u32 = 8;
+/// What two blocks of two consumers and a whole producer warpgroup can have, if they share a multiprocessor.
+const SHARING: RegisterSplit = RegisterSplit { producer: 40, consumer: 96 };
 /// The works that a scheduler can be ahead of its block, and the room for each.
 pub const WORK_SLOTS: u32 = 4;
 pub const WORK_BYTES: u32 = 64;
@@ -59,6 +63,10 @@ pub struct Roles {
     pub need: u32,
     /// Those that one instruction needs. ptxas holds that against what a thread has before `setmaxnreg`.
     pub instruction_need: u32,
+    /// Whether two warps beside the producer and the scheduler make copies.
+    pub has_copiers: bool,
+    /// The most registers that a consumer can have, and what that leaves the others.
+    pub limits: RegisterSplit,
 }
 
 impl Roles {
@@ -69,7 +77,7 @@ impl Roles {
         let blocks = tile.m / (BLOCK_ROWS * groups);
         let block_registers = if types.accum == DataType::F16 { tile.n / 4 } else { tile.n / 2 };
         let accumulators = blocks * block_registers;
-        let WarpSpecialized { a_source, summation, .. } = kernel.mainloop;
+        let WarpSpecialized { a_source, summation, copies, .. } = kernel.mainloop;
         let promoted = summation == Summation::Promoted;
         // For one instruction, and for a k-tile.
         let (a_operand, a_registers) = match a_source {
@@ -85,44 +93,60 @@ impl Roles {
             }
             OperandSource::Sparse => (1, blocks * tile.k / 32),
         };
-        let in_mainloop = |n: u32| accumulators + a_registers + if promoted { n / 2 } else { 0 } + MAINLOOP_OVERHEAD;
-        let halve = in_mainloop(tile.n) > Self::limit(consumers) && promoted && tile.n.is_multiple_of(16);
+        let held = accumulators + a_registers + if copies.scales { SCALE_REGISTERS } else { 0 };
+        let in_mainloop = |n: u32| held + if promoted { n / 2 } else { 0 } + MAINLOOP_OVERHEAD;
+        let limits = Self::limits(consumers, copies);
+        let halve = in_mainloop(tile.n) > limits.consumer && promoted && tile.n.is_multiple_of(16);
         let instruction_n = if halve { tile.n / 2 } else { tile.n };
         let subtiles = (1 + held_subtiles(instance)) * Staging::of(instance).subtile_columns / 2;
         let in_epilogue = accumulators + subtiles + CONSUMER_OVERHEAD;
         let need = in_mainloop(instruction_n).max(in_epilogue);
         let instruction_need = instruction_n * types.accum.bytes() / 8 + a_operand + INSTRUCTION_OVERHEAD;
-        Self { consumers, blocks, instruction_n, block_registers, need, instruction_need }
+        let has_copiers = copies != Copies::default();
+        Self { consumers, blocks, instruction_n, block_registers, need, instruction_need, has_copiers, limits }
     }
 
-    /// The most registers that each of `consumers` warpgroups can have.
-    pub fn limit(consumers: u32) -> u32 {
-        match consumers {
-            1 => 255,
-            2 => 232,
-            _ => 160,
-        }
-    }
-
-    /// `None` if a warp each for the producer and the scheduler leaves the consumers enough. Otherwise those are
-    /// part of a whole warpgroup, since only that can give its registers away.
-    pub fn split(self) -> Option<RegisterSplit> {
-        let split = RegisterSplit {
-            producer: if self.consumers == 2 { 40 } else { 32 },
-            consumer: Self::limit(self.consumers),
+    fn limits(consumers: u32, copies: Copies) -> RegisterSplit {
+        let (producer, consumer) = match consumers {
+            1 => (255, 255),
+            2 if copies.scales && copies.lines => (56, 224),
+            2 => (40, 232),
+            _ => (32, 160),
         };
-        (self.consumers > 1 && self.need + SLACK > registers_among(4 * self.consumers + 2)).then_some(split)
+        RegisterSplit { producer, consumer }
+    }
+
+    /// Whether the consumers need more than a warp each for the producer and the scheduler would leave them. Those are
+    /// then part of a whole warpgroup, since only that can give its registers away.
+    fn is_hungry(self) -> bool {
+        self.consumers > 1 && self.need + SLACK > registers_among(4 * self.consumers + 2)
+    }
+
+    fn sharing(self) -> Option<RegisterSplit> {
+        (self.has_copiers && self.consumers == 2).then_some(SHARING)
+    }
+
+    /// `None` if every warp keeps what it starts with.
+    pub fn split(self, resident_blocks: u32) -> Option<RegisterSplit> {
+        if resident_blocks > 1 { self.sharing() } else { self.is_hungry().then_some(self.limits) }
     }
 
     pub fn threads(self) -> u32 {
-        128 * self.consumers + if self.split().is_some() { 128 } else { 64 }
+        128 * self.consumers + if self.is_hungry() || self.has_copiers { 128 } else { 64 }
     }
 
     /// Two where they fit, so that the next launch's block can set up beside this one.
     pub fn resident_blocks(self, instance: &Instance, smem_bytes: u32) -> u32 {
         let fits = ArchLimits::of(instance.arch).blocks_by_smem(smem_bytes) >= 2;
-        if fits && self.need + SLACK <= registers_among(2 * self.threads() / 32) { 2 } else { 1 }
+        let limit = self.sharing().map_or(registers_among(2 * self.threads() / 32), |split| split.consumer);
+        if fits && self.need + SLACK <= limit { 2 } else { 1 }
     }
+}
+
+/// The columns of a tile that always lie in one block of B, if its blocks are squares.
+pub fn scale_span(design: &Wgmma) -> Option<u32> {
+    let width = Roles::of(design).instruction_n;
+    (design.instance.scales == Some(Scales::Squares)).then(|| 1 << (width | Scales::Squares.height()).trailing_zeros())
 }
 
 /// Offsets into shared memory. The stages start at 0.
@@ -132,6 +156,7 @@ pub struct SmemMap {
     pub stage_bytes: u32,
     /// Within a stage, which starts with A.
     pub b_offset: u32,
+    pub scales_offset: u32,
     /// Two subtiles for each consumer warp.
     pub staging: u32,
     /// The accumulators that the other blocks along the cluster's k send.
@@ -160,7 +185,10 @@ impl SmemMap {
         let (consumer_warps, [a, b]) = (4 * Roles::of(design).consumers, Format::of(instance));
         // The widest swizzle repeats every 1024 bytes, and boxes must start where it does.
         let b_offset = a.tile_bytes(tile.m * tile.k).next_multiple_of(1024);
-        let stage_bytes = (b_offset + b.tile_bytes(tile.n * tile.k)).next_multiple_of(1024);
+        let scales_offset = b_offset + b.tile_bytes(tile.n * tile.k);
+        let run_scales =
+            instance.scales.map_or(0, |_| tile.m + scale_span(design).map_or(tile.n, |span| 2 * tile.n / span));
+        let stage_bytes = (scales_offset + 4 * run_scales * tile.k / Scales::DEPTH).next_multiple_of(1024);
         let warp_bytes = 4 * tile.m * tile.n / warps.m;
         let mut end = stages * stage_bytes;
         let mut take = |bytes: u32| {
@@ -171,6 +199,7 @@ impl SmemMap {
             stages,
             stage_bytes,
             b_offset,
+            scales_offset,
             staging: take(consumer_warps * 2 * Staging::of(instance).subtile_bytes),
             inbox: take(warps.m.div_ceil(cluster.k) * (cluster.k - 1) * warp_bytes),
             work_queue: take(WORK_QUEUE_BYTES),

@@ -1,4 +1,4 @@
-//! The loaders that fill a stage by TMA.
+//! The loaders that fill a stage by TMA, and the copiers that bring the rest.
 
 use falchion_core::params::BOX_HEIGHTS;
 use falchion_core::patch::{self, PatchBoxes};
@@ -7,7 +7,8 @@ use falchion_core::tma::OperandBoxes;
 use serde_json::json;
 
 use super::Wgmma;
-use crate::description::{Scheduler, TmaLoader};
+use super::budget::{SmemMap, scale_span};
+use crate::description::{Copies, Scheduler, TmaLoader};
 use crate::parts::transform::run_distance;
 use crate::render::Part;
 
@@ -60,6 +61,7 @@ pub fn loaders(&Wgmma { instance, kernel }: &Wgmma, offsets: [u32; 2]) -> Vec<Pa
             TmaLoader::Group => {
                 all.extend([matrix.within("matrix"), part(pick("loader/group_a.cuh.tera", "loader/group_b.cuh.tera"))]);
             }
+            TmaLoader::KGroup => all.extend([matrix.within("matrix"), part("loader/k_group.cuh.tera")]),
             TmaLoader::Im2col { rank } => {
                 all.extend([im2col(rank, boxes), part("loader/im2col_window.cuh.tera")]);
                 all.extend([matrix.within("matrix"), part("loader/im2col.cuh.tera")]);
@@ -67,6 +69,24 @@ pub fn loaders(&Wgmma { instance, kernel }: &Wgmma, offsets: [u32; 2]) -> Vec<Pa
             TmaLoader::Filter => all.extend([matrix.within("matrix"), part("loader/filter.cuh.tera")]),
         }
     }
+    all
+}
+
+/// Its copiers, which follow the loaders.
+pub fn copiers(design: &Wgmma, smem: SmemMap) -> Vec<Part> {
+    let Copies { scales, lines } = design.kernel.mainloop.copies;
+    if !(scales || lines) {
+        return Vec::new();
+    }
+    let of_scales = json!({
+        "stage_offset": smem.scales_offset,
+        "span": scale_span(design),
+        "gathers": lines,
+        "product": if design.kernel.scheduler == Scheduler::Groups { "*work.product" } else { "params" },
+    });
+    let mut all = Vec::from(["ptx/cp_async.cuh.tera", "loader/copier.cuh.tera"].map(Part::fixed));
+    all.extend(lines.then(|| Part::new("loader/lines.cuh.tera", json!({ "stage_offset": smem.b_offset }))));
+    all.extend(scales.then(|| Part::new("loader/scales.cuh.tera", of_scales)));
     all
 }
 

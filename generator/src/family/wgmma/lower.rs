@@ -4,6 +4,7 @@ use falchion_core::params::WIDTH_STEP;
 use falchion_core::patch::PatchBoxes;
 use falchion_core::tma::{OperandBoxes, Staging};
 use falchion_core::{DataType, Extent, Instance, Schedule};
+use itertools::Itertools;
 use serde_json::json;
 
 use super::budget::{ITEM_SLOTS, Roles, SmemMap, WORK_BYTES, WORK_SLOTS, step_k_blocks};
@@ -47,11 +48,15 @@ pub fn parts(design @ &Wgmma { instance, kernel }: &Wgmma) -> Vec<Part> {
     all.push(Part::new("scheduler/stealing.cuh.tera", stealing));
     all.extend(warp_tile.constants(instance));
     all.extend(loader::loaders(design, [0, smem.b_offset]));
+    let copies = kernel.mainloop.copies;
+    all.extend(loader::copiers(design, smem));
     let pipeline = json!({
         "stages": smem.stages,
         "stage_bytes": smem.stage_bytes,
         "barriers_offset": smem.pipeline_barriers,
         "multicast": multicast,
+        "copies": roles.has_copiers,
+        "gathers": copies.lines,
     });
     all.push(Part::new("mainloop/wgmma/pipeline.cuh.tera", pipeline));
     all.extend(mainloop(design, resources.instruction));
@@ -81,13 +86,17 @@ pub fn parts(design @ &Wgmma { instance, kernel }: &Wgmma) -> Vec<Part> {
     all.extend(warp_tile.store_tile(instance, &kernel.epilogue, true));
     all.push(Part::fixed("epilogue/prefetch_vectors.cuh.tera"));
     let prefetch = parts::transform::prefetch(instance);
+    let copiers = [(copies.scales, "ScaleCopier"), (copies.lines, "LineCopier")];
     let skeleton = json!({
         "name": instance.to_string(),
         "threads": resources.threads,
         "resident_blocks": resources.resident_blocks,
         "consumers": roles.consumers,
-        "registers": roles.split().map(|split| json!({ "producer": split.producer, "consumer": split.consumer })),
+        "registers": roles.split(resources.resident_blocks).map(|split| json!({ "producer": split.producer, "consumer": split.consumer })),
         "loaders": "LoaderA, LoaderB",
+        "copiers": copiers.iter().filter_map(|&(is_used, name)| is_used.then_some(name)).join(", "),
+        "copies": if copies.scales { "true" } else { "params.gather.indices" },
+        "has_strips": instance.weights.is_some(),
         "prefetches_ahead": kernel.mainloop.prefetches_ahead,
         "stacks": parts::weights::stacks_pairs(instance),
         "prefetches_matrices": prefetch.is_some(),
@@ -137,6 +146,9 @@ fn mainloop(design @ &Wgmma { instance, kernel }: &Wgmma, widest: Extent) -> Vec
     all.push(Part::new("mainloop/wgmma/accumulators.cuh.tera", accumulators));
     all.extend(operand_a);
 
+    if summation == Summation::Promoted {
+        all.push(Part::new("mainloop/wgmma/factors.cuh.tera", json!({ "is_scaled": instance.scales.is_some() })));
+    }
     let multiply = match summation {
         Summation::Direct => Part::fixed("mainloop/wgmma/accumulate.cuh.tera"),
         Summation::Promoted => Part::new("mainloop/wgmma/promote.cuh.tera", json!({ "pieces": tile.n / n })),

@@ -10,7 +10,7 @@ use falchion_core::rules::{Refusal, pairing};
 use falchion_core::{Extent, Format, Instance, Resources, Schedule};
 
 use super::Design;
-use crate::description::TmaKernel;
+use crate::description::{Scheduler, TmaKernel};
 use crate::expression::Expression;
 use crate::helper;
 use crate::render::{self, Source};
@@ -50,7 +50,10 @@ impl Design for Wgmma<'_> {
             resident_blocks: roles.resident_blocks(self.instance, smem_bytes),
             instruction: Extent::new(BLOCK_ROWS, roles.instruction_n, k),
             operand_alignment_bytes: 16,
-            k_major_only: a.stored_bits != 16 || !a.is_dense() || pairing(self.instance).is_some(),
+            k_major_only: a.stored_bits != 16
+                || !a.is_dense()
+                || pairing(self.instance).is_some()
+                || self.kernel.scheduler == Scheduler::KGroups,
             needs_c: super::expression_is(self.instance, Expression::needs_c),
             reads_indices: super::expression_is(self.instance, Expression::reads_indices),
         }

@@ -3,7 +3,7 @@
 use falchion_core::patch::PatchBoxes;
 use falchion_core::rules::Refusal;
 use falchion_core::tma::{OperandBoxes, Staging};
-use falchion_core::{Arch, DataType, Extent, Instance, Layout, Schedule, require};
+use falchion_core::{Arch, DataType, Extent, Instance, Layout, Scales, Schedule, require};
 
 use super::budget::Roles;
 use super::{BLOCK_ROWS, INSTRUCTION_K_BYTES, Wgmma};
@@ -100,6 +100,15 @@ fn check_tile(instance: &Instance) -> Result<(), Refusal> {
         tile.n,
         tile.n.next_multiple_of(step).min(MAX_SIDE)
     );
+    require!(
+        instance.scales.is_none() || tile.k.is_multiple_of(Scales::DEPTH),
+        "tile depth",
+        "tile",
+        "tile {tile} is {} deep, but a block of scales is {}; use {}",
+        tile.k,
+        Scales::DEPTH,
+        tile.k.next_multiple_of(Scales::DEPTH)
+    );
     let step = INSTRUCTION_K_BYTES / types.a.bytes();
     require!(
         tile.k.is_multiple_of(step),
@@ -127,7 +136,7 @@ fn check_roles(design: &Wgmma) -> Result<(), Refusal> {
         legal.iter().map(Extent::to_string).collect::<Vec<_>>().join(" or ")
     );
     let roles = Roles::of(design);
-    let limit = Roles::limit(roles.consumers);
+    let limit = roles.limits.consumer;
     require!(
         roles.need <= limit,
         "registers",

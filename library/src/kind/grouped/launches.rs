@@ -1,52 +1,20 @@
 //! The launches of a grouped GEMM: a repack for each product that needs one, and one kernel for all products.
 
 use std::cmp::Reverse;
-use std::ffi::c_void;
-use std::sync::Arc;
-use std::{mem, ptr};
+use std::mem;
 
+use falchion_core::Helper;
 use falchion_core::params::{
-    self, BOX_HEIGHTS, Divisor, GroupedGemm, INLINE_WINDOWS, TensorMap, TmaGemm, WINDOW_GROUPS,
+    self, BOX_HEIGHTS, Divisor, GroupedGemm, INLINE_WINDOWS, PickedLines, ScaledGemm, TmaGemm, WINDOW_GROUPS,
 };
 use falchion_core::tma::OperandBoxes;
 
+use super::table::Tabled;
 use crate::Plan;
-use crate::plan::{Arguments, Boxes, Entries, Fit, Launch, MapRequest, Needs, Scratch, Struct, Table};
+use crate::plan::{Arguments, Boxes, Fit, Launch, MapRequest, Needs, Scratch};
 use crate::problem::{Bindings, FULL_ALIGNMENT, Groups};
 
 const INLINE_GROUPS: usize = INLINE_WINDOWS * WINDOW_GROUPS;
-
-/// The parameters, and the table that they point to if it comes from the host.
-#[derive(Default)]
-struct Tabled {
-    params: GroupedGemm,
-    products: Vec<TmaGemm>,
-    ends: Vec<u32>,
-}
-
-impl Struct for Tabled {
-    fn maps(&mut self) -> Vec<&mut TensorMap> {
-        let listed = self.products.iter_mut().flat_map(TmaGemm::maps);
-        self.params.base.maps().into_iter().chain(&mut self.params.b_boxes).chain(listed).collect()
-    }
-
-    fn pointer(&mut self) -> *mut c_void {
-        ptr::from_mut(&mut self.params).cast()
-    }
-
-    fn take_table(&mut self) -> Option<Table> {
-        let entries: Arc<dyn Entries> = match (mem::take(&mut self.products), mem::take(&mut self.ends)) {
-            (products, _) if !products.is_empty() => Arc::new(products),
-            (_, ends) if !ends.is_empty() => Arc::new(ends),
-            _ => return None,
-        };
-        Some(Table { entries, place: self.params.table })
-    }
-
-    fn find_table_at(&mut self, address: u64) {
-        self.params.table = address;
-    }
-}
 
 /// The workspace has the partial sums, then each product's repacked inputs and reductions, then the table. After the counters come the zeros
 /// that an empty sum multiplies.
@@ -54,11 +22,11 @@ pub fn needs(groups: &Groups, plan: &Plan) -> Needs {
     let (parts, count) = (groups.parts(plan.kernel, &plan.fit), plan.fit.problem.batch_count as usize);
     let has_table = groups.is_listed() || *groups == Groups::HostEnds && count > INLINE_GROUPS;
     let table_bytes = match groups {
-        Groups::Listed(_) => parts.len() * size_of::<TmaGemm>(),
+        Groups::Listed(_) => parts.len() * size_of::<ScaledGemm>(),
         _ => usize::from(has_table) * count * size_of::<u32>(),
     };
     let repacked: u64 = parts.iter().flat_map(|part| part.repackings).flatten().map(|copy| copy.bytes).sum();
-    let reducing = plan.kernel.fold.iter().flat_map(|_| groups.all_parts(plan.kernel, &plan.fit));
+    let reducing = plan.kernel.helper(Helper::Fold).into_iter().flat_map(|_| groups.all_parts(plan.kernel, &plan.fit));
     let folded =
         reducing.map(|fit| Plan { fit, ..plan.clone() }.fold_bytes()).fold(0, u64::saturating_add).min(1 << 62);
     let needs_zeros = parts.iter().any(|part| part.problem.k == 0);
@@ -71,7 +39,7 @@ pub fn needs(groups: &Groups, plan: &Plan) -> Needs {
 }
 
 /// One product's parameters and maps, as a GEMM of its own would have them. `bindings` are in the kernel's terms.
-fn product(plan: &Plan, bindings: &Bindings, zeros: u64) -> (TmaGemm, Vec<Option<MapRequest>>) {
+fn product(plan: &Plan, bindings: &Bindings, zeros: u64) -> (ScaledGemm, Vec<Option<MapRequest>>) {
     let problem = &plan.fit.problem;
     // The kernel keeps A in the L2 where a second tile reads it.
     let streams = problem.a.shape.batch_count == problem.batch_count as usize && problem.a.bytes() >= problem.d.bytes();
@@ -86,7 +54,18 @@ fn product(plan: &Plan, bindings: &Bindings, zeros: u64) -> (TmaGemm, Vec<Option
             *input = MapRequest { address: zeros, extents: [1; 5], strides: [FULL_ALIGNMENT.into(); 4], ..*input };
         }
     }
-    (product, requests)
+    (plan.scaled_gemm(product, bindings), requests)
+}
+
+/// Where the copiers find the lines of B that `indices` picks. `whole` is its map.
+fn picked_lines(indices: u64, whole: MapRequest, depth: u32) -> PickedLines {
+    PickedLines {
+        indices,
+        source: whole.address,
+        pitch_bytes: whole.strides[0] as u32,
+        lines: whole.extents[1] as u32,
+        depth,
+    }
 }
 
 pub fn all(groups: &Groups, plan: &Plan, mut bindings: Bindings, scratch: Scratch) -> Vec<Launch> {
@@ -94,12 +73,15 @@ pub fn all(groups: &Groups, plan: &Plan, mut bindings: Bindings, scratch: Scratc
     // The longest tiles go first, so that short ones fill the gaps at the end.
     parts.sort_by_key(|(_, part)| Reverse(part.problem.k));
     let (others, slots) = (mem::take(&mut bindings.others), scratch.aligned_workspace());
-    let (mut launches, mut folds, mut free, mut found_ends) = (Vec::new(), Vec::new(), slots + plan.partial_bytes(), 0);
+    let (mut launches, mut folds, mut free, mut found_ends) =
+        (Vec::new(), Vec::new(), slots + plan.partial_bytes(), bindings.stack.found_ends);
     let mut prepare = |(index, fit): (usize, Fit)| {
         let own = if groups.is_listed() { &bindings.groups[index] } else { &bindings }.clone();
         let plan = Plan { fit, ..plan.clone() };
         let mut own = plan.write_repack(own, &mut free, &mut launches);
-        found_ends = free;
+        if plan.kernel.helper(Helper::Fold).is_some() {
+            found_ends = free;
+        }
         folds.extend(plan.fold_launches(&mut own, &mut free));
         (!plan.fit.problem.is_empty()).then(|| product(&plan, &own, scratch.counters + plan.counter_bytes() as u64))
     };
@@ -107,11 +89,13 @@ pub fn all(groups: &Groups, plan: &Plan, mut bindings: Bindings, scratch: Scratc
     let (Some(mut base), Some(mut requests)) = (products.first().copied(), maps.first().cloned()) else {
         return folds;
     };
-    base.schedule.slices = Divisor::new(plan.tiling.split.slices());
-    base.partials = plan.partials(slots, scratch);
+    base.base.schedule.slices = Divisor::new(plan.tiling.split.slices());
+    base.base.partials = plan.partials(slots, scratch);
 
+    let (indices, whole_b) = (bindings.stack.indices, requests[2].filter(|_| !groups.is_listed()));
     let params = GroupedGemm {
         base,
+        gather: whole_b.map(|whole| picked_lines(indices, whole, plan.fit.problem.k)).unwrap_or_default(),
         found_ends,
         groups: plan.fit.problem.batch_count,
         is_listed: groups.is_listed().into(),
@@ -122,7 +106,7 @@ pub fn all(groups: &Groups, plan: &Plan, mut bindings: Bindings, scratch: Scratc
     };
     let mut tabled = Tabled { params, ..Tabled::default() };
     let OperandBoxes { line_elements, lines, sharers, .. } = OperandBoxes::b(plan.kernel.instance());
-    let (whole_b, grain) = (requests[2].filter(|_| !groups.is_listed()), lines / sharers / BOX_HEIGHTS as u32);
+    let (whole_b, grain) = (whole_b.filter(|_| indices == 0), lines / sharers / BOX_HEIGHTS as u32);
     requests.extend((1..=BOX_HEIGHTS as u32).map(|grains| {
         whole_b.map(|b| MapRequest { boxes: Boxes::Tiled([line_elements, grains * grain, 1, 0, 0]), ..b })
     }));
@@ -131,7 +115,8 @@ pub fn all(groups: &Groups, plan: &Plan, mut bindings: Bindings, scratch: Scratc
     match groups {
         Groups::Listed(_) => {
             (tabled.params.table, tabled.params.groups) = (free, products.len() as u32);
-            tabled.params.base.epilogue.m = products.iter().map(|product| product.epilogue.m).fold(0, u32::max);
+            tabled.params.base.base.epilogue.m =
+                products.iter().map(|product| product.base.epilogue.m).fold(0, u32::max);
             tabled.products = products;
             requests.extend(maps.into_iter().flatten());
         }

@@ -2,11 +2,14 @@
 //!
 //! A stack's plan never depends on how its rows are divided, so new counts need no new plan.
 
+mod along_k;
 mod launches;
+mod table;
 mod work;
 
 use falchion_core::{Extent, Layout};
 
+pub use self::along_k::AlongK;
 use super::Planner;
 use crate::cost::Work;
 use crate::plan::{Cover, Fit, Launch, Needs, Order, Refusal, Scratch, Tiling, adapt, pairing};

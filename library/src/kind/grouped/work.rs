@@ -52,7 +52,7 @@ pub fn expected(plan: &Plan, parts: &[Fit]) -> Work {
         busiest_items,
         busiest_k_tiles: (busiest_items * k_tiles).max(work.k_tiles) / slices,
         sink: Sink::Vector { repeats: 1.0 },
-        repacks: Work::repacks(parts.iter()),
+        repacks: Work::repacks(parts.iter(), plan.staged_bytes()),
         ..work
     }
 }

@@ -179,6 +179,7 @@ impl<'a> Conv<'a> {
             b: operand(b, b_shape, b_offset),
             up: None,
             gate: None,
+            quantised: None,
             c: self.product.source(epilogue.custom.is_some()).map(|source| operand(source, d_shape, d_offset)),
             is_c_optional: epilogue.custom.is_some() && epilogue.beta == 0.0,
             d: operand(d, d_shape, d_offset),

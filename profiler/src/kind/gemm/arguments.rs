@@ -68,7 +68,7 @@ pub const WEIGHTS: Argument = Argument::new(
     "weights",
     Syntax::Name,
     Role::Problem,
-    "Only kernels whose B is quantised and packed so, such as u4, or none for dense ones",
+    "Only kernels whose B is quantised so, such as u4 or block_fp8, or none for dense ones",
 );
 
 pub(super) const THEIRS: &[Argument] = &[

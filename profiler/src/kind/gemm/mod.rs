@@ -2,11 +2,13 @@
 
 pub(super) mod arguments;
 mod suite;
+pub mod weights;
 
 use anyhow::Result;
-use falchion::{Accumulation, DataType, Instance, Kind, Layout, Weights};
+use falchion::{Accumulation, DataType, Instance, Kind, Layout};
 use serde::Deserialize;
 
+use self::weights::Format;
 use super::{Cell, Facts, OperationProfiler, Refusal, Vendor, Work, product, require};
 use crate::argument::{Argument, Element, Problem, Tensor, Value, type_name};
 use crate::cells::Cells;
@@ -34,7 +36,7 @@ impl OperationProfiler for Profiler {
 
     fn check_name(&self, argument: &Argument, name: &str, instances: &[&Instance]) -> Result<()> {
         if argument.name == arguments::WEIGHTS.name {
-            packing(name)?;
+            Format::parse(name)?;
         } else if !is_custom_epilogue(name, instances) {
             unbound_case(&Problem::default(), [1; 3], DataType::F32).with_epilogue(name)?;
         }
@@ -68,13 +70,6 @@ impl OperationProfiler for Profiler {
     }
 }
 
-/// How `--weights` spells a dense B.
-const DENSE: &str = "none";
-
-fn packing(word: &str) -> Result<Option<Weights>> {
-    Ok((!word.eq_ignore_ascii_case(DENSE)).then(|| word.to_lowercase().parse()).transpose()?)
-}
-
 pub(super) fn sizes(problem: &Problem) -> [u64; 3] {
     ["m", "n", "k"].map(|name| problem.integer(name).unwrap_or(1024))
 }
@@ -97,7 +92,7 @@ pub(super) fn settled(
         if has_source { settle(problem, "C", &mut c).map(|()| case.d.layout = c.layout) } else { Ok(()) },
         settle(problem, "D", &mut case.d),
         require(problem, "accumulation", &word(case.accumulation.name()))
-            .and_then(|()| require(problem, "weights", &word(case.weights.map_or(DENSE, Weights::name)))),
+            .and_then(|()| require(problem, "weights", &word(Format::of(&case).word()))),
         custom.as_ref().map_or(Ok(()), |name| require(problem, "epilogue", &word(name))),
     ];
     filters
@@ -126,7 +121,7 @@ pub(super) fn settled(
 
 /// A B of a named type is dense, unless `--weights` says otherwise.
 fn require_dense(problem: &Problem, case: &Case) -> Result<(), String> {
-    let (b, is_unasked) = (problem.tensor("B"), case.weights.is_some() && problem.get("weights").is_none());
+    let (b, is_unasked) = (problem.tensor("B"), Format::of(case) != Format::Dense && problem.get("weights").is_none());
     if is_unasked && b.dtype().is_some() { Err(format!("--B={b} without --weights")) } else { Ok(()) }
 }
 
@@ -149,14 +144,19 @@ pub(super) fn kernel_case(problem: &Problem, instance: &Instance, sizes: [u64; 3
     let asked = problem.tensor("D").layout.or(problem.tensor("C").layout);
     let swaps =
         case.weights.is_none() && case.pairing().is_none() && asked.is_some_and(|layout| layout != case.d.layout);
-    if swaps { case.with_operands_swapped() } else { case }
+    let mut case = if swaps { case.with_operands_swapped() } else { case };
+    // The planner says whether a kernel takes other blocks than its own.
+    if let (Some(_), format @ Format::Scaled(_)) = (case.scales, Format::asked(problem)) {
+        format.apply(&mut case);
+    }
+    case
 }
 
 /// The types that the flags name, with `usual` and row/column/row for what they leave open.
 pub(super) fn unbound_case(problem: &Problem, sizes: [u64; 3], usual: DataType) -> Case {
     let named = |name| problem.tensor(name).dtype();
-    let weights = problem.word("weights").and_then(|word| packing(word).ok().flatten());
-    let a = named("A").or(named("B")).unwrap_or(if weights.is_some() { DataType::Bf16 } else { usual });
+    let format = Format::asked(problem);
+    let a = named("A").or(named("B")).unwrap_or(if format == Format::Dense { usual } else { DataType::Bf16 });
     let natural = match a {
         _ if a.is_integer() => DataType::S32,
         _ if a.is_fp8() => DataType::Bf16,
@@ -169,7 +169,7 @@ pub(super) fn unbound_case(problem: &Problem, sizes: [u64; 3], usual: DataType) 
         Operand::packed(b, Layout::Column),
         Operand::packed(d, Layout::Row),
     );
-    case.weights = weights;
+    format.apply(&mut case);
     case.accum = problem.word("accum").and_then(|word| word.parse().ok()).unwrap_or(case.accum);
     case.accumulation = problem.word("accumulation").and_then(|word| word.parse().ok()).unwrap_or(Accumulation::Full);
     case
@@ -203,7 +203,7 @@ pub fn describe(case: &Case, source: Element, epilogue: &str) -> Work {
         ("accum", type_name(case.accum).into()),
         ("epilogue", epilogue.into()),
         ("accumulation", case.accumulation.to_string()),
-        ("weights", case.weights.map(Weights::name).unwrap_or_default().into()),
+        ("weights", Some(Format::of(case)).filter(|&format| format != Format::Dense).map_or("", Format::word).into()),
     ];
     let total = |terms: &[&[u64]]| {
         terms.iter().map(|factors| product(factors)).fold(0, u64::saturating_add).saturating_mul(batch_count)

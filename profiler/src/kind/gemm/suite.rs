@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 
+use super::weights::Format;
 use crate::argument::{Element, Syntax, Tensor, Value, whole, within};
 use crate::engine::gemm::{Case, Operand};
 use crate::kind::{Cell, Work};
@@ -28,7 +29,7 @@ pub(super) fn row(cell: Cell) -> Result<Work> {
     if let Some(instead) = Case::accum_instead(case.a.dtype, case.accum) {
         bail!("accum: {} is summed in {instead}, not {}", case.a.dtype, case.accum);
     }
-    case.weights = cell("weights").map(super::packing).transpose().context("weights")?.flatten();
+    cell("weights").map_or(Ok(Format::Dense), Format::parse).context("weights")?.apply(&mut case);
     let epilogue = cell("epilogue").unwrap_or("none");
     let case = case.with_epilogue(epilogue)?;
     Ok(super::describe(&case, Element::Of(case.d.dtype), &epilogue.to_lowercase()))

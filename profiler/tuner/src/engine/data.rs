@@ -196,6 +196,13 @@ impl Recipe {
         DataOptions::default().blank(0, Pattern::Sequential, value, 0.0)
     }
 
+    /// The same values times `factor`, if they are normal or uniform.
+    #[must_use]
+    pub fn times(self, factor: f64) -> Self {
+        let is_real = matches!(self.pattern, Pattern::Uniform | Pattern::Gaussian) && self.quantum == 0.0;
+        if is_real { Self { origin: factor * self.origin, width: factor * self.width, ..self } } else { self }
+    }
+
     /// Enqueues the fill of a part of a tensor that lies in memory of this GPU.
     pub(crate) fn fill(self, gpu: &Gpu, target: DeviceTensor, part: Part) -> Result<()> {
         let part = if target.tensor.overlaps() { Part::Whole } else { part };

@@ -17,6 +17,11 @@ pub fn unit_roundoff(dtype: DataType) -> f64 {
     }
 }
 
+/// The least value above zero of a 16-bit float.
+pub fn least_positive(dtype: DataType) -> f64 {
+    if dtype == DataType::F16 { f16::MIN_POSITIVE_SUBNORMAL.to_f64() } else { bf16::MIN_POSITIVE_SUBNORMAL.to_f64() }
+}
+
 /// The value that `x` is stored as: the nearest, with ties to even. 8-bit types and integers saturate.
 pub fn round_to(dtype: DataType, x: f64) -> f64 {
     // `half` can round an f64 twice, by way of f32.

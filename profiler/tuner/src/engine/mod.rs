@@ -9,6 +9,7 @@ pub mod count;
 pub mod data;
 pub mod element;
 mod error;
+pub mod experts;
 pub mod gemm;
 pub mod gpu;
 pub mod grouped;

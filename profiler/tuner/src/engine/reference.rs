@@ -7,7 +7,7 @@ use falchion::DataType;
 use super::Result;
 use super::gpu::{Buffer, Gpu};
 use super::slot::Role;
-use super::tensor::{DeviceTensor, HostTensor, Tensor};
+use super::tensor::{DeviceTensor, HostTensor, Tensor, View};
 
 /// A problem's inputs in host memory.
 pub type Operands = BTreeMap<Role, HostTensor>;
@@ -48,7 +48,21 @@ pub struct Reference {
     pub buffers: Vec<Buffer>,
 }
 
+/// A reference as the profiler's kernels see it: `Expectation` in `cuda/scales.cu`.
+#[repr(C)]
+pub(super) struct Expectation(View, u64);
+
 impl Reference {
+    pub(super) fn expectation(&self) -> Expectation {
+        Expectation(self.expected.view(), self.allowed)
+    }
+
+    /// The part of it that `select` makes of each of its tensors.
+    pub(super) fn part(&self, select: impl Fn(DeviceTensor) -> DeviceTensor) -> Self {
+        let allowed = select(DeviceTensor { address: self.allowed, ..self.expected }).address;
+        Self { expected: select(self.expected), allowed: if self.allowed == 0 { 0 } else { allowed }, buffers: vec![] }
+    }
+
     /// Packed room for a kernel to fill. Without tolerances it has the output's type, to save memory.
     pub fn allocate(gpu: &Gpu, output: Tensor, with_tolerances: bool) -> Result<Self> {
         let tensor = output.repacked(if with_tolerances { DataType::F64 } else { output.dtype });

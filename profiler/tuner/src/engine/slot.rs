@@ -30,11 +30,15 @@ pub enum Role {
     ScaleB,
     /// The result's scale.
     ScaleD,
+    /// A's block scales.
+    BlockScalesA,
+    /// B's.
+    BlockScalesB,
     /// A vector of a custom epilogue.
     Custom(usize),
     /// One of its matrices.
     Matrix(usize),
-    /// One of its outputs.
+    /// One of its outputs, or the block scales of a quantised D.
     Output(usize),
     /// An operand that only one kind has.
     Named(&'static str),
@@ -67,6 +71,8 @@ impl Role {
             Self::ScaleA => "ScaleA",
             Self::ScaleB => "ScaleB",
             Self::ScaleD => "ScaleD",
+            Self::BlockScalesA => "BlockScalesA",
+            Self::BlockScalesB => "BlockScalesB",
             Self::Custom(slot) => ["VectorA", "VectorB", "VectorC", "VectorD"][slot],
             Self::Matrix(slot) => ["MatrixA", "MatrixB", "MatrixC", "MatrixD", "MatrixE", "MatrixF"][slot],
             Self::Output(slot) => ["OutputA", "OutputB", "OutputC", "OutputD", "OutputE", "OutputF"][slot],
@@ -91,6 +97,8 @@ impl Role {
             Self::ScaleA => data.scale_recipe(4),
             Self::ScaleB => data.scale_recipe(5),
             Self::ScaleD => data.scale_recipe(6),
+            Self::BlockScalesA => data.scale_recipe(17),
+            Self::BlockScalesB => data.scale_recipe(18),
             Self::Custom(index) => data.recipe(7 + index, dtype),
             Self::Matrix(index) | Self::Output(index) => data.recipe(11 + index, dtype),
             Self::Named(name) => data.recipe(number(name), dtype),

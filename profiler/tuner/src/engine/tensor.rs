@@ -224,6 +224,19 @@ impl DeviceTensor {
         Self { tensor: Tensor::packed(dtype, layout, [1; 3]), address }
     }
 
+    /// The same memory as the transposed matrices.
+    #[must_use]
+    pub fn transposed(self) -> Self {
+        let Tensor { layout, rows, columns, .. } = self.tensor;
+        Self { tensor: Tensor { layout: layout.transposed(), rows: columns, columns: rows, ..self.tensor }, ..self }
+    }
+
+    /// This many rows of each matrix, from `first` on.
+    #[must_use]
+    pub fn rows(self, first: u64, rows: u64) -> Self {
+        Self { tensor: Tensor { rows, ..self.tensor }, ..self.element([0, first, 0]) }
+    }
+
     /// The library's view of an input.
     ///
     /// # Safety

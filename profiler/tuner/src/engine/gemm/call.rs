@@ -1,7 +1,7 @@
 //! A case as a call to falchion.
 #![expect(unsafe_code, reason = "views operands by their addresses")]
 
-use falchion::{Accumulation, Choice, DataType, Gemm, Matrix, MatrixMut, Precision};
+use falchion::{Accumulation, Choice, DataType, Gemm, Matrix, MatrixMut, Precision, ScaledMatrix};
 
 use super::{Case, Role, Source};
 use crate::engine::tensor::{DeviceTensor, Tensor};
@@ -33,7 +33,16 @@ impl Case {
     pub unsafe fn gemm_on(&self, find: impl Fn(Role, Tensor) -> DeviceTensor) -> Gemm<'_> {
         let mut forms = self.forms_of_b().iter().map(|&role| find(role, self.tensor_of_form()));
         // SAFETY: the caller's promise.
-        let start = |a, b, d| unsafe {
+        let start = |a, b: Matrix<'static>, d| unsafe {
+            if let [of_a, of_b] = self.block_scales()[..] {
+                let [of_a, of_b] = [of_a, of_b].map(|(role, _, tensor)| find(role, tensor));
+                let (a, blocks) = (ScaledMatrix::new(a, of_a.matrix()), self.blocks_of_form());
+                let scaled = |codes: Matrix<'static>, index: u64| {
+                    ScaledMatrix::new(codes.transposed(), of_b.rows(index * blocks, blocks).matrix())
+                };
+                let first = Gemm::scaled(a, scaled(forms.next().map_or(b, |form| form.matrix()), 0), d);
+                return forms.fold(first, |gemm, up| gemm.scaled_up(scaled(up.matrix(), 1)));
+            }
             match (forms.next(), self.weights) {
                 (None, _) => Gemm::new(a, b, d),
                 (Some(first), None) => forms.fold(Gemm::new(a, first.matrix(), d), |gemm, up| gemm.up(up.matrix())),
@@ -53,7 +62,7 @@ impl Case {
     /// As [`Self::gemm`].
     pub unsafe fn gemm_from<'a>(
         &'a self,
-        start: impl FnOnce(Matrix<'a>, Matrix<'a>, MatrixMut<'a>) -> Gemm<'a>,
+        start: impl FnOnce(Matrix<'static>, Matrix<'static>, MatrixMut<'static>) -> Gemm<'a>,
         find: impl Fn(Role, Tensor) -> DeviceTensor,
     ) -> Gemm<'a> {
         let operands = self.operands();
@@ -77,6 +86,7 @@ impl Case {
                 (Role::Custom(slot), Some(custom)) => gemm.vector(&custom.vectors[slot].name, input(index)),
                 (Role::Matrix(slot), Some(custom)) => gemm.matrix(&custom.matrices[slot].name, input(index)),
                 (Role::Output(slot), Some(custom)) => gemm.output(&custom.outputs[slot].name, output(index)),
+                (Role::Output(_), None) => gemm.quantised(output(index)),
                 _ => gemm,
             };
         }

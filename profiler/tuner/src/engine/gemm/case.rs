@@ -3,10 +3,10 @@
 use std::fmt;
 
 use falchion::__private::widest_accum;
-use falchion::{Accumulation, DataType, EpilogueMatrix, Instance, Layout, Pairing, Stores, Weights};
+use falchion::{Accumulation, DataType, EpilogueMatrix, Instance, Layout, Pairing, Scales, Stores, Weights};
 use serde::{Deserialize, Serialize};
 
-use super::{Along, Custom, Epilogue, Role};
+use super::{Along, BlockScales, Custom, Epilogue, Role};
 use crate::engine::tensor::Tensor;
 use crate::engine::text;
 
@@ -100,6 +100,9 @@ pub struct Case {
     /// How falchion gets B, if that is quantised.
     #[serde(with = "text::optional", default)]
     pub weights: Option<Weights>,
+    /// The block scales of A and B, which are then fp8.
+    #[serde(default)]
+    pub scales: Option<BlockScales>,
     /// Whether B comes in two.
     #[serde(default)]
     pub halves: Halves,
@@ -134,6 +137,7 @@ impl Case {
             a,
             b,
             weights: None,
+            scales: None,
             halves: Halves::Together,
             c,
             d,
@@ -157,7 +161,8 @@ impl Case {
         let [a, b, d] = [(types.a, layouts.a), (types.b, layouts.b), (types.d, layouts.d)];
         let [a, b, d] = [a, b, d].map(|(dtype, layout)| Operand::packed(dtype, layout));
         let epilogue = Epilogue { custom: Custom::of_instance(instance), ..Epilogue::default() };
-        let case = Self { accum: types.accum, weights, accumulation, epilogue, ..Self::new(size, a, b, d) };
+        let scales = instance.scales.map(Into::into);
+        let case = Self { accum: types.accum, weights, scales, accumulation, epilogue, ..Self::new(size, a, b, d) };
         if weights.is_some() || case.pairing().is_some() && d.layout == Layout::Column {
             case.with_operands_swapped()
         } else {
@@ -194,9 +199,17 @@ impl Case {
         let scales =
             [(Role::ScaleA, epilogue.scale_a), (Role::ScaleB, epilogue.scale_b), (Role::ScaleD, epilogue.scale_d)];
         let columns = self.output().columns;
+        let stored = if epilogue.is_quantised { Operand { dtype: DataType::E4m3, ..self.d } } else { self.d };
+        let of_result = Operand::packed(DataType::F32, self.d.layout);
         let mut all: Vec<_> = [matrix(Role::A, self.a, m, k), matrix(Role::B, self.b, k, n)]
             .into_iter()
-            .chain((epilogue.stores() != Stores::Nothing).then(|| matrix(Role::D, self.d, m, columns)))
+            .chain((epilogue.stores() != Stores::Nothing).then(|| matrix(Role::D, stored, m, columns)))
+            .chain(
+                epilogue
+                    .is_quantised
+                    .then(|| matrix(Role::Output(0), of_result, m, columns.div_ceil(Scales::DEPTH.into()))),
+            )
+            .chain(self.block_scales())
             .chain(c.map(|c| matrix(Role::C, c, m, columns)))
             .chain(epilogue.bias.map(|bias| vector(Role::Bias, bias.dtype, bias.along)))
             .chain(scales.into_iter().filter_map(|(role, along)| Some(vector(role, DataType::F32, along?))))
@@ -257,6 +270,7 @@ impl fmt::Display for Case {
             (*batch_count != 1).then(|| format!("batch={batch_count}")),
             Some(format!("A={a} B={b} D={d}")),
             self.weights.map(|weights| format!("weights={weights}")),
+            self.scales.map(|own| format!("scales={}{}", own.b, if own.are_transposed { ",transposed" } else { "" })),
             match self.c {
                 Source::Absent => None,
                 Source::Separate(c) => Some(format!("C={c}")),
@@ -274,6 +288,7 @@ impl fmt::Display for Case {
             (self.halves != Halves::Together).then(|| format!("{:?}", self.halves)),
             epilogue.residual.then(|| "residual".into()),
             epilogue.scale_d.map(|along| format!("scale_d={along:?}")),
+            epilogue.is_quantised.then(|| "quantised".into()),
             epilogue.definition().map(|custom| custom.name.to_string()),
         ];
         write!(f, "{m}x{n}x{k}")?;

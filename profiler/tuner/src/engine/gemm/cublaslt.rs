@@ -7,7 +7,7 @@ use cudarc::cublaslt::sys::cublasLtEpilogue_t::{self, *};
 use cudarc::cublaslt::sys::cublasLtMatmulAlgo_t;
 use cudarc::cublaslt::sys::cublasLtMatmulDescAttributes_t::{self, *};
 use cudarc::cublaslt::sys::cudaDataType_t::{self, *};
-use falchion::{Accumulation, Activation, DataType, Layout};
+use falchion::{Accumulation, Activation, DataType, Layout, Scales};
 
 use super::{Along, Case, Role};
 use crate::engine::gpu::Gpu;
@@ -18,6 +18,9 @@ use crate::engine::{Error, Result};
 
 /// `CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F`, which came with CUDA 12.9.
 const SCALE_PER_ROW_OR_COLUMN: i32 = 3;
+/// `CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F` and `_BLK128x128_32F`, likewise.
+const SCALE_PER_LINE_BLOCK: i32 = 4;
+const SCALE_PER_SQUARE_BLOCK: i32 = 5;
 
 /// A product that cuBLASLt has accepted.
 pub(in crate::engine) struct Product<'a> {
@@ -78,10 +81,23 @@ impl<'a> Product<'a> {
             }
             _ => return lacks("scales but for fp8, alike on both sides"),
         }
-        if case.epilogue.scale_a.is_some() {
-            let scales = if swapped { [Role::ScaleB, Role::ScaleA] } else { [Role::ScaleA, Role::ScaleB] };
-            let attributes = [CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER];
-            vectors.extend(attributes.into_iter().zip(scales));
+        let mut pointers = [CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER];
+        let mut modes = [CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_DESC_B_SCALE_MODE];
+        if swapped {
+            pointers.reverse();
+            modes.reverse();
+        }
+        if let Some(scales) = case.scales {
+            let is_packed = locate(Role::BlockScalesA).is_some_and(|own| own.tensor.leading_dimension == case.m);
+            if scales.are_transposed || !is_packed || case.batch_count > 1 || case.epilogue.scale_a.is_some() {
+                return lacks("block scales in this layout, in a batch or beside other scales");
+            }
+            matmul.set(modes[0], SCALE_PER_LINE_BLOCK)?;
+            matmul
+                .set(modes[1], if scales.b == Scales::Lines { SCALE_PER_LINE_BLOCK } else { SCALE_PER_SQUARE_BLOCK })?;
+            vectors.extend(pointers.into_iter().zip([Role::BlockScalesA, Role::BlockScalesB]));
+        } else if case.epilogue.scale_a.is_some() {
+            vectors.extend(pointers.into_iter().zip([Role::ScaleA, Role::ScaleB]));
         }
 
         let mut product = Self { matmul, factors, vectors, scalars, algorithms: Vec::new() };

@@ -7,7 +7,7 @@ use super::{Case, Custom, Halves};
 use crate::engine::{Error, Result, text};
 
 const WORDS: &str = "beta, bias, biasrow, biascolumn, relu, gelu, silu, swiglu, geglu, erf, interleaved, apart, \
-                     residual, scale, scalerow, scalecolumn, scaled";
+                     residual, scale, scalerow, scalecolumn, scaled, quantised";
 
 /// The shape of a vector that is broadcast over D.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +55,9 @@ pub struct Epilogue {
     pub scale_b: Option<Along>,
     /// The result's scale.
     pub scale_d: Option<Along>,
+    /// Whether the result, once it is rounded to D's type, is stored as e4m3 with block scales.
+    #[serde(default)]
+    pub is_quantised: bool,
     /// Takes the place of the whole formula.
     pub custom: Option<Custom>,
 }
@@ -65,9 +68,9 @@ impl Epilogue {
         self.custom.as_ref().map(Custom::definition)
     }
 
-    /// Whether it is a spec's or a gate, which no vendor's library has.
+    /// Whether it is a spec's, a gate or quantised, which no vendor's library has.
     pub fn has_expression(&self) -> bool {
-        self.custom.is_some() || self.gate.is_some()
+        self.custom.is_some() || self.gate.is_some() || self.is_quantised
     }
 
     /// What D gets.
@@ -92,6 +95,7 @@ impl Case {
     /// | `scale` | one scale for A and one for B |
     /// | `scalerow`, `scalecolumn` | a scale for each row of A, or for each column of B |
     /// | `scaled` | one scale for D |
+    /// | `quantised` | D is then stored as e4m3, with a scale for each 128 of a row |
     pub fn with_epilogue(mut self, words: &str) -> Result<Self> {
         let refuse = |why: String| Err(Error::Invalid(format!("epilogue `{}`: {why}", words.trim())));
         let contiguous = if self.d.layout == Layout::Row { Along::Columns } else { Along::Rows };
@@ -115,6 +119,7 @@ impl Case {
                 "scalerow" => epilogue.scale_a = Some(Along::Rows),
                 "scalecolumn" => epilogue.scale_b = Some(Along::Columns),
                 "scaled" => epilogue.scale_d = Some(Along::Whole),
+                "quantised" | "quantized" => epilogue.is_quantised = true,
                 "swiglu" | "geglu" if epilogue.activation.is_some() => return refuse("give one activation".into()),
                 "swiglu" | "geglu" => {
                     epilogue.activation = Some(if word == "swiglu" { Activation::Silu } else { Activation::Gelu });

@@ -8,6 +8,7 @@ mod epilogue;
 #[cfg(feature = "host")]
 pub mod host;
 pub(super) mod reference;
+mod scales;
 pub(super) mod tolerance;
 mod weights;
 mod workload;
@@ -15,5 +16,6 @@ mod workload;
 pub use case::{Case, Halves, Operand, Source};
 pub use custom::Custom;
 pub use epilogue::{Along, Bias, Epilogue};
+pub use scales::BlockScales;
 
 pub use super::slot::Role;

@@ -58,6 +58,10 @@ impl ErrorModel {
             let run = if case.accumulation == Accumulation::Fast { k } else { k.min(FP8_RUN) };
             model.add_truncations(FP8_ULP, run, 32.0);
         }
+        if case.scales.is_some() {
+            // The product of each block's two scales is rounded.
+            model.add_roundings(single, k / 128.0);
+        }
         if input == DataType::Tf32 {
             // Each factor loses up to 2^-10 of itself, whether it is rounded or cut.
             model.per_sum += 2_f64.powi(-9);
@@ -97,6 +101,12 @@ impl ErrorModel {
             _ => (t.exp() * (1.0 - 3.0 * t), 1.13 * error + self.activation * x.abs()),
         };
         error.min(if slope > 0.0 { slope * error } else { 0.0 } + self.underflow + self.epilogue * residual.abs())
+    }
+
+    /// One factor of each term was rounded to nearest, by a relative `unit` at most. Those errors have random signs, and
+    /// can never add up to more than that of all the terms' magnitudes.
+    pub fn add_rounded_factor(&mut self, unit: f64, terms: u64) {
+        self.per_norm += unit * MARGIN.min((terms as f64).sqrt());
     }
 
     /// The running total is rounded to nearest `steps` times, by a relative `unit` at most.

@@ -15,7 +15,7 @@ const UP: Role = Role::Named("Up");
 
 impl Case {
     /// The operands that take B's place, in the order of its columns.
-    pub(super) fn forms_of_b(&self) -> &'static [Role] {
+    pub(in crate::engine) fn forms_of_b(&self) -> &'static [Role] {
         match (self.halves, self.weights) {
             (Halves::Together, None) => &[],
             (Halves::Together, Some(_)) => &[PACKED],
@@ -49,7 +49,7 @@ impl Case {
 
     /// # Safety
     /// As [`PackedMatrix::from_raw`].
-    pub(super) unsafe fn packed_at(&self, weights: Weights, packed: DeviceTensor) -> PackedMatrix<'static> {
+    pub(in crate::engine) unsafe fn packed_at(&self, weights: Weights, packed: DeviceTensor) -> PackedMatrix<'static> {
         // SAFETY: the caller's promise.
         unsafe { PackedMatrix::from_raw(packed.address, self.packed_shape(weights, packed.tensor.distinct().count)) }
     }

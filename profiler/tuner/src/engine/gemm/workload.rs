@@ -30,9 +30,8 @@ impl Workload for Case {
         if matches!(self.c, Source::Separate(c) if c.dtype != self.c_type()) {
             return refuse(format!("C must have D's type or its spec's, which is {}", self.c_type()));
         }
-        let run =
-            self.pairing().map_or(1, |pairing| if let Pairing::Apart(distance) = pairing { 2 * distance } else { 2 });
-        if !self.n.is_multiple_of(run.into()) {
+        let run = self.pairing().map_or(1, Pairing::run);
+        if !self.n.is_multiple_of(run as u64) {
             return refuse(format!("n is {}, but the epilogue's pairs need a multiple of {run}", self.n));
         }
         let is_half = matches!(self.a.dtype, DataType::F16 | DataType::Bf16) && self.b.dtype == self.a.dtype;
@@ -40,6 +39,15 @@ impl Workload for Case {
             return refuse(format!(
                 "A is {} and B is {}, but quantised weights take both as f16 or bf16",
                 self.a.dtype, self.b.dtype
+            ));
+        }
+        if self.scales.is_some() && !(self.a.dtype.is_fp8() && self.b.dtype.is_fp8()) {
+            return refuse(format!("A is {} and B is {}, but block scales go with fp8", self.a.dtype, self.b.dtype));
+        }
+        let staged = if self.a.dtype == DataType::F16 { DataType::F16 } else { DataType::Bf16 };
+        if self.epilogue.is_quantised && (self.d.dtype != staged || self.c == Source::InPlace) {
+            return refuse(format!(
+                "a quantised result is rounded to {staged} first; give that as D's type, and C apart"
             ));
         }
         self.slots().iter().try_for_each(Slot::check)

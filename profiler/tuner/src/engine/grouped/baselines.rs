@@ -8,7 +8,7 @@ use std::rc::Rc;
 use cudarc::cublaslt::sys::{cublasComputeType_t, cudaDataType_t};
 use falchion::Layout;
 
-use super::Group;
+use super::{Group, Place};
 use crate::engine::gemm::cublaslt::{Product, data_type};
 use crate::engine::gemm::{Epilogue, Role, Source};
 use crate::engine::measure::Contender;
@@ -70,7 +70,7 @@ impl Group {
         let contender = |algorithm| {
             Contender::new("cublasLtMatmul", move |copy| {
                 let other = &all[calls.replace(calls.get() + 1) % all.len()];
-                let owner = |role| if role == Role::B && self.first_row.is_some() { other } else { self };
+                let owner = |role| if role == Role::B && matches!(self.place, Place::Rows(_)) { other } else { self };
                 product.enqueue(bench.gpu(), algorithm, &|role| owner(role).in_copy(role, bench, copy))
             })
         };

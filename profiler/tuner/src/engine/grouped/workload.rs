@@ -2,14 +2,14 @@
 
 use falchion::{Choice, DataType, GroupRows, GroupedGemm, Kind, Layout, Types};
 
-use super::{Case, Given, Group, ROWS, baselines, is_stacked};
+use super::{Case, Given, Group, ROWS, baselines, gather};
 use crate::engine::gemm::reference::device;
 use crate::engine::gemm::tolerance::ErrorModel;
 use crate::engine::gpu::Gpu;
 use crate::engine::measure::Accuracy;
 use crate::engine::reference::{Expected, Operands, Reference};
 use crate::engine::slot::{Contents, Slot};
-use crate::engine::tensor::{DeviceTensor, HostTensor, Tensor};
+use crate::engine::tensor::{HostTensor, Tensor};
 use crate::engine::workload::{Baseline, Locate, Verb};
 use crate::engine::{Bench, Error, Result, Workload};
 
@@ -39,20 +39,17 @@ impl Group {
     fn host_reference(&self, inputs: &Operands, accuracy: Accuracy) -> Result<Vec<Expected>> {
         let own = self.case.operands().into_iter().filter_map(|(role, ..)| {
             let whole = inputs.get(&self.role(role))?;
-            let (tensor, [batch, first_row, _]) = self.part(role, whole.tensor);
-            Some((role, HostTensor::from_fn(tensor, |_, [_, row, column]| whole.at([batch, first_row + row, column]))))
+            let (tensor, [batch, top, left]) = self.part(role, whole.tensor);
+            Some((role, HostTensor::from_fn(tensor, |_, [_, row, column]| whole.at([batch, top + row, left + column]))))
         });
-        Expected::compute(
-            (&self.case, self.first_row.unwrap_or(0)),
-            &own.collect(),
-            ErrorModel::new(&self.case, accuracy),
-        )
+        Expected::compute((&self.case, self.first_row()), &own.collect(), ErrorModel::new(&self.case, accuracy))
     }
 }
 
 impl Workload for Case {
     fn signature(&self) -> (Kind, Types) {
-        (Kind::GroupedGemm, self.first().signature().1)
+        let kind = if matches!(self, Self::AlongK { .. }) { Kind::GroupedKGemm } else { Kind::GroupedGemm };
+        (kind, self.first().signature().1)
     }
 
     fn check(&self) -> Result<()> {
@@ -62,16 +59,19 @@ impl Workload for Case {
                 products.len()
             ))),
             Self::Listed(products) => products.iter().try_for_each(Workload::check),
-            Self::Stacked { stack, .. } => stack.check().and_then(|()| self.slots().iter().try_for_each(Slot::check)),
+            _ => self.first().check().and_then(|()| self.slots().iter().try_for_each(Slot::check)),
         }
     }
 
     fn slots(&self) -> Vec<Slot> {
-        let Self::Stacked { stack, rows, given } = self else {
+        let Some((whole, shares, given)) = self.divided() else {
             return self.groups().iter().flat_map(Group::slots).collect();
         };
-        let (mut slots, count) = (stack.slots(), rows.len() as u64);
-        slots.iter_mut().filter(|slot| !is_stacked(stack, slot.role)).for_each(|slot| slot.tensor.count = count);
+        let (mut slots, count) = (whole.slots(), shares.len() as u64);
+        slots.iter_mut().filter(|slot| !self.is_shared(slot.role)).for_each(|slot| slot.tensor.count = count);
+        if let Self::Stacked { gathered: Some(height), .. } = self {
+            slots.extend(gather::slots(whole, *height));
+        }
         if matches!(given, Given::DeviceCounts | Given::DeviceEnds) {
             slots.push(Slot::new(ROWS, Tensor::packed(DataType::S32, Layout::Row, [1, 1, count]), Contents::Prepared));
         }
@@ -95,19 +95,28 @@ impl Workload for Case {
             Self::Listed(_) => {
                 self.groups().iter().try_for_each(|it| it.case.prepare_b(bench, |role| it.role(role)))?
             }
-            Self::Stacked { stack, .. } => stack.prepare_b(bench, |role| role)?,
+            _ => self.first().prepare_b(bench, |role| role)?,
         }
-        let (Self::Stacked { rows, given, .. }, Some(vector)) = (self, bench.operand(ROWS, 0)) else { return Ok(()) };
-        let values: Vec<_> = numbers(rows, *given).into_iter().map(|number| number as i32).collect();
+        if let Self::Stacked { stack, gathered: Some(height), .. } = self {
+            gather::prepare(bench, stack, *height)?;
+        }
+        let Some(((_, shares, given), vector)) = self.divided().zip(bench.operand(ROWS, 0)) else { return Ok(()) };
+        let values: Vec<_> = numbers(shares, given).into_iter().map(|number| number as i32).collect();
         bench.gpu().write(vector.address, &values)
     }
 
     #[expect(unsafe_code, reason = "views operands by their addresses")]
     unsafe fn call(&self, choice: Choice, locate: Locate, verb: Verb) -> falchion::Result<()> {
         let find = |role| locate(role).expect("each operand has a slot");
-        let host_numbers;
+        let host_numbers = self.divided().map(|(_, shares, given)| numbers(shares, given)).unwrap_or_default();
         // SAFETY: the caller's promise.
         let call = unsafe {
+            let rows = |given: &Given| match given {
+                Given::Counts => GroupRows::Counts(&host_numbers),
+                Given::Ends => GroupRows::Ends(&host_numbers),
+                Given::DeviceCounts => GroupRows::DeviceCounts(find(ROWS).matrix()),
+                Given::DeviceEnds => GroupRows::DeviceEnds(find(ROWS).matrix()),
+            };
             match self {
                 Self::Listed(products) => GroupedGemm::listed(
                     products
@@ -115,15 +124,15 @@ impl Workload for Case {
                         .enumerate()
                         .map(|(index, product)| product.gemm_on(|role, _| find(role.nth(index)))),
                 ),
-                Self::Stacked { stack, rows, given } => {
-                    host_numbers = numbers(rows, *given);
-                    let rows = match given {
-                        Given::Counts => GroupRows::Counts(&host_numbers),
-                        Given::Ends => GroupRows::Ends(&host_numbers),
-                        Given::DeviceCounts => GroupRows::DeviceCounts(find(ROWS).matrix()),
-                        Given::DeviceEnds => GroupRows::DeviceEnds(find(ROWS).matrix()),
-                    };
-                    GroupedGemm::stacked(stack.gemm_on(|role, _| find(role)), rows)
+                Self::Stacked { stack, given, gathered: None, .. } => {
+                    GroupedGemm::stacked(stack.gemm_on(|role, _| find(role)), rows(given))
+                }
+                Self::Stacked { stack, given, .. } => {
+                    let product = stack.gemm_on(|role, _| find(gather::source_of(role)));
+                    GroupedGemm::gathered(product, rows(given), find(gather::INDICES).matrix())
+                }
+                Self::AlongK { whole, given, .. } => {
+                    GroupedGemm::along_k(whole.gemm_on(|role, _| find(role)), rows(given))
                 }
             }
         };
@@ -131,7 +140,7 @@ impl Workload for Case {
     }
 
     fn reference(&self, gpu: &Gpu, locate: Locate, accuracy: Option<Accuracy>) -> Result<Vec<Reference>> {
-        let Self::Stacked { stack, .. } = self else {
+        let Some((stack, ..)) = self.divided() else {
             let own = |group: &Group| group.case.reference(gpu, &|role| group.operand(role, locate), accuracy);
             return Ok(self.groups().iter().map(own).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect());
         };
@@ -139,13 +148,8 @@ impl Workload for Case {
         let wholes =
             device::allocate(gpu, stack, &outputs.iter().map(|slot| slot.tensor).collect::<Vec<_>>(), accuracy)?;
         for group in self.groups() {
-            let target = |(slot, whole): (&Slot, &Reference)| {
-                let allowed =
-                    group.within(slot.role, DeviceTensor { address: whole.allowed, ..whole.expected }).address;
-                let expected = group.within(slot.role, whole.expected);
-                Reference { expected, allowed: if whole.allowed == 0 { 0 } else { allowed }, buffers: vec![] }
-            };
-            let (own, targets) = ((&group.case, group.first_row.unwrap_or(0)), outputs.iter().zip(&wholes).map(target));
+            let target = |(slot, whole): (&Slot, &Reference)| whole.part(|tensor| group.within(slot.role, tensor));
+            let (own, targets) = ((&group.case, group.first_row()), outputs.iter().zip(&wholes).map(target));
             device::compute(gpu, own, &|role| group.operand(role, locate), &targets.collect::<Vec<_>>(), accuracy)?;
         }
         Ok(wholes)
@@ -154,12 +158,12 @@ impl Workload for Case {
     fn host_reference(&self, inputs: &Operands, accuracy: Accuracy) -> Result<Vec<Expected>> {
         let each =
             self.groups().iter().map(|group| group.host_reference(inputs, accuracy)).collect::<Result<Vec<_>>>()?;
-        let Self::Stacked { stack, rows, .. } = self else { return Ok(each.into_iter().flatten().collect()) };
+        let Some((_, rows, _)) = self.divided() else { return Ok(each.into_iter().flatten().collect()) };
         let owners: Vec<_> = each.iter().zip(rows).flat_map(|(own, &m)| (0..m).map(move |row| (own, row))).collect();
         let joined = |(index, slot): (usize, Slot)| {
             Expected::from_fn(slot.tensor, |[batch, row, column]| {
                 let (own, row) =
-                    if is_stacked(stack, slot.role) { owners[row as usize] } else { (&each[batch as usize], row) };
+                    if self.is_shared(slot.role) { owners[row as usize] } else { (&each[batch as usize], row) };
                 own[index].at([0, row, column])
             })
         };

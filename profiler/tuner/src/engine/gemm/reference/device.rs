@@ -114,7 +114,24 @@ pub fn compute(
     targets: &[Reference],
     accuracy: Option<Accuracy>,
 ) -> Result<()> {
-    let model = ErrorModel::new(case, accuracy.unwrap_or(Accuracy::Strict));
+    compute_within(gpu, (case, first_row), locate, targets, ErrorModel::new(case, accuracy.unwrap_or(Accuracy::Strict)))
+}
+
+/// The same with these errors allowed.
+pub fn compute_within(
+    gpu: &Gpu,
+    (case, first_row): (&Case, u64),
+    locate: Locate,
+    targets: &[Reference],
+    model: ErrorModel,
+) -> Result<()> {
+    if case.epilogue.is_quantised {
+        let result = [Reference::allocate(gpu, case.output(), true)?];
+        compute_within(gpu, (&case.unquantised(), first_row), locate, &result, model)?;
+        return case.quantise_on_device(gpu, &result[0], targets);
+    }
+    let values = case.values_on_device(gpu, locate)?;
+    let locate = &|role| values.iter().find(|own| own.0 == role).map(|own| own.1).or_else(|| locate(role));
     compute_with(gpu, (case, first_row), locate, targets, model, |case, target| {
         let product = GemmReference::new(case, locate, target, model)?;
         product.launch(gpu, c"gemm_reference", case.batch_count, LONG_SLICE, |product| product)

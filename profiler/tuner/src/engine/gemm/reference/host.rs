@@ -24,7 +24,11 @@ impl Expected {
         operands: &Operands,
         model: ErrorModel,
     ) -> Result<Vec<Self>> {
-        let rows = sum_rows(case, operands, model);
+        if case.epilogue.is_quantised {
+            return Ok(case.quantised(&Self::compute((&case.unquantised(), first_row), operands, model)?[0]));
+        }
+        let values = case.values_on_host(operands);
+        let rows = sum_rows(case, [Role::A, Role::B].map(|role| values.get(&role).unwrap_or(&operands[&role])), model);
         let sums = Self::from_fn(case.product(), |[batch, row, column]| {
             rows[((batch * case.m + row) * case.n + column) as usize]
         });
@@ -81,13 +85,12 @@ fn finish_integer(case: &Case, function: Function, terms: [f64; 3]) -> i32 {
 }
 
 /// Each sum and its allowed error, row by row, on every core.
-fn sum_rows(case: &Case, operands: &Operands, model: ErrorModel) -> Vec<(f64, f64)> {
+fn sum_rows(case: &Case, [a, b]: [&HostTensor; 2], model: ErrorModel) -> Vec<(f64, f64)> {
     let mut sums = vec![(0.0, 0.0); case.product().elements() as usize];
     let skips_product = case.alpha == 0.0 && case.epilogue.custom.is_none();
     if sums.is_empty() || skips_product {
         return sums;
     }
-    let (a, b) = (&operands[&Role::A], &operands[&Role::B]);
     let by_row = crate::engine::tensor::Tensor { layout: falchion::Layout::Row, ..b.tensor };
     let b = &HostTensor::from_fn(by_row, |_, position| b.at(position));
     let n = case.n as usize;
