@@ -1,23 +1,42 @@
+# fp8 with an f32 scale for each block, on Hopper. `scales` are the blocks of the kernel's B; those of its A are 1x128.
 anchors:
-  q: &q {operation: gemm, arch: sm_90a, types: {a: e4m3, d: bf16}, layouts: {a: row, b: column, d: row}, scales: 128x128}
-  s: &s {<<: *q, scales: 1x128, layouts: {a: row, b: column, d: column}}
-  g: &g {<<: *s, operation: grouped_gemm}
+  # Weights with square blocks.
+  squares: &squares
+    operation: gemm
+    arch: sm_90a
+    types: {a: e4m3, d: [bf16, f16]}
+    layouts: {a: row, b: column, d: row}
+    scales: 128x128
+  # The weights are the kernel's A, so the tokens are its columns. These take weights with either blocks.
+  swapped: &swapped
+    <<: *squares
+    layouts: {a: row, b: column, d: column}
+    scales: 1x128
+  experts: &experts
+    <<: *swapped
+    operation: grouped_gemm
+
 kernels:
-  - {<<: *s, tile: [64x8x256, 64x16x256], cluster: [1x1, 1x1x2, 1x1x4], stages: 5}
-  - {<<: *s, tile: 64x8x128, cluster: [1x1x2, 1x1x4], stages: 10}
-  - {<<: *s, tile: 64x8x512, cluster: [1x1, 1x1x2], stages: 3}
-  - {<<: *s, tile: 128x8x128, cluster: [1x1x2], stages: 5}
-  - {<<: *s, tile: [64x64x128], cluster: [1x1, 1x1x2, 1x1x4], stages: 5}
-  - {<<: *s, tile: [128x64x128, 64x128x128], cluster: 1x1x2}
-  - {<<: *q, tile: [64x32x256, 64x64x256, 64x112x128, 128x32x256, 128x64x128, 128x112x128], cluster: [1x1, 1x1x2]}
-  - {<<: *q, tile: [64x32x128], cluster: [1x1, 1x1x2], stages: 7}
-  - {<<: *q, tile: [64x64x128], cluster: [1x1, 1x1x2, 1x1x4, 2x1], stages: 5}
-  - {<<: *q, tile: [64x96x128, 64x192x128, 128x96x128, 128x192x128, 64x16x512]}
-  - {<<: *q, tile: [64x32x256, 64x112x128], cluster: 2x1}
-  - {<<: *q, tile: [64x128x128, 128x128x128, 128x64x128], cluster: 1x1x4}
-  - {<<: *q, tile: [128x192x128, 128x256x128, 128x128x128, 128x176x128, 128x144x128, 128x224x128], cluster: 2x1}
-  - {<<: *q, tile: [256x128x128, 192x128x128, 128x192x128, 256x112x128], cluster: 1x2}
-  - {<<: *q, scales: 1x128, tile: [128x192x128, 128x128x128], cluster: 2x1}
-  - {<<: *g, tile: [128x128x128, 128x192x128], cluster: 2x1}
-  - {<<: *g, tile: [64x32x256, 64x16x512, 128x64x128]}
-  - {<<: *g, tile: 64x16x256, stages: 5}
+  # A few tokens. Most stages leave room for a second block.
+  - {<<: *swapped, tile: 64x8x128, cluster: 1x1x2, stages: 10}
+  - {<<: *swapped, tile: 64x8x512, stages: 3}
+  - {<<: *swapped, tile: 64x16x256, cluster: [1x1, 1x1x2], stages: 5}
+
+  # Up to a few hundred.
+  - {<<: *swapped, tile: 64x64x128, cluster: 1x1x2, stages: 5}
+  - {<<: *squares, tile: 64x32x256}
+  - {<<: *squares, tile: 128x32x256, cluster: 1x1x2}
+  - {<<: *squares, tile: [64x64x256, 128x64x128], cluster: [1x1, 1x1x2]}
+  - {<<: *squares, tile: 128x96x128}
+  - {<<: *squares, tile: 128x112x128, cluster: 1x1x2}
+
+  # Many. The widths fill the last wave, and those of 128 and 256 can quantise their result.
+  - {<<: *squares, tile: {m: 128, n: [128, 144, 192, 224, 256], k: 128}, cluster: 2x1}
+  - {<<: *squares, tile: 192x128x128, cluster: 1x2}
+  - {<<: *squares, scales: 1x128, types: {a: e4m3, d: [bf16, f16, f32]}, tile: 128x128x128, cluster: 2x1}
+  - {<<: *swapped, types: {a: e4m3, d: f32}, tile: 64x16x256, cluster: 1x1x2, stages: 5}
+
+  - {<<: *experts, tile: 64x16x512, stages: 3}
+  - {<<: *experts, tile: 64x32x512}
+  - {<<: *experts, tile: 128x64x128}
+  - {<<: *experts, tile: 128x128x128, cluster: 2x1}

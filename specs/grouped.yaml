@@ -15,13 +15,21 @@ anchors:
   fp8: &fp8
     <<: *linear
     types: {a: e4m3, b: e4m3, d: [bf16, f16], accum: f32}
+  along_k: &along_k
+    <<: *any
+    operation: grouped_k_gemm
+    layouts: {a: column, b: row, d: row}
 
 kernels:
   # Many rows in a group, which two blocks share.
   - {<<: *any, tile: 128x256x64, cluster: 2x1}
   - {<<: *fp8, tile: 128x192x128, cluster: 2x1}
 
-  # Up to about 200 rows, which wait for their weights: a tall tile keeps more of those in flight.
+  # Short sums, behind which another tile's stores hide.
+  - {<<: *any, tile: 128x128x64, cluster: 2x1, schedule: pingpong}
+
+  # Up to about 200 rows, which wait for their weights: a tall tile keeps more of those in flight. It also
+  # has the fewest rows to gather.
   - {<<: *linear, tile: 256x128x64}
 
   # Some tens of rows.
@@ -31,9 +39,8 @@ kernels:
   - {<<: *any, tile: 64x32x256}
   - {<<: *linear, tile: 64x16x256}
   - {<<: *fp8, tile: 64x32x512}
-  - {<<: *linear, types: {a: bf16}, tile: [128x256x64, 128x192x64]}
-  - {<<: *linear, types: {a: bf16}, tile: 128x128x64, cluster: [1x1, 2x1], schedule: pingpong}
-  - {<<: *linear, types: {a: bf16}, tile: 64x16x128, stages: 5}
-  - {operation: grouped_k_gemm, arch: sm_90a, types: {a: bf16}, layouts: {a: column, b: row}, tile: [128x256x64, 128x128x64], cluster: 2x1}
-  - {operation: grouped_k_gemm, arch: sm_90a, types: {a: bf16}, layouts: {a: column, b: row}, tile: [128x128x64, 128x192x64], cluster: 2x1, schedule: pingpong}
-  - {operation: grouped_k_gemm, arch: sm_90a, types: {a: bf16}, layouts: {a: column, b: row}, tile: 64x128x64}
+
+  # Groups that divide k, as the gradients of experts' weights do.
+  - {<<: *along_k, tile: 128x256x64, cluster: 2x1}
+  - {<<: *along_k, types: {a: [bf16, f16], d: f32}, tile: 128x128x64, cluster: 2x1, schedule: pingpong}
+  - {<<: *along_k, tile: 128x128x64, cluster: 2x1, schedule: pingpong}

@@ -45,6 +45,7 @@ kernels:
   # Experts. A tile up to 64 wide narrows to its group.
   - {<<: *all, operation: grouped_gemm, tile: 128x64x128}
   - {<<: *all, operation: grouped_gemm, weights: [u4, mxfp4], tile: 128x16x128, stages: 7}
+  - {<<: *all, operation: grouped_gemm, weights: mxfp4, tile: 128x16x256, stages: 4}
   - {<<: *all, operation: grouped_gemm, weights: [u4, mxfp4], tile: 128x128x128}
 
   # Other GPUs. Each fits Ada's shared memory.

@@ -29,6 +29,14 @@ struct Weights;
 struct Grouped;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/experts.md")]
+struct Experts;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/block-fp8.md")]
+struct BlockFp8;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/blas3.md")]
 struct Blas3;
 

@@ -35,6 +35,7 @@ pub fn tests() -> Vec<Test> {
         Test::new("experts::route", |rig| {
             route(rig, &[[0, 3, 4], [5, 0, 4], [9, 2, 0], [30_000, 8, 128], [4000, 3, 4096]])
         }),
+        Test::new("experts::wide_experts_copy_their_rows", wide_experts_copy_their_rows),
         Test::new("experts::combine", combine),
         Test::new("experts::one_graph_follows_any_routing", one_graph_follows_any_routing),
         Test::new("experts::gradients", gradients),
@@ -87,6 +88,19 @@ fn sanitize(rig: &Rig, kernel: &'static Kernel) -> Result<()> {
     }
     rig.forget_operands();
     Ok(())
+}
+
+fn wide_experts_copy_their_rows(rig: &Rig) -> Result<()> {
+    let Some(kernel) =
+        kernels().into_iter().find(|it| it.instance().types.a.bytes() == 2 && it.instance().weights.is_none())
+    else {
+        return Ok(());
+    };
+    let layer = layer_of(kernel, [400, 72, 2050, 3, 2], "bias_swiglu")?.expect("it has 16 bits");
+    let routing = Routing { strays: 0.2, ..layer.routing };
+    [false, true].into_iter().try_for_each(|saves| {
+        rig.require(&Setup::normal(Case { routing, saves, ..layer.clone() }), Choice::default()).map(drop)
+    })
 }
 
 /// Fifty routings, each against plain loops in f64 on the host.

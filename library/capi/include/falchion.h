@@ -16,6 +16,10 @@
 // In a convolution's `flags`: the filters are mirrored, as in mathematics. Without it, it is a cross-correlation.
 #define FALCHION_MIRROR_FILTERS 8
 
+// Among a grouped product's flags: the groups divide k, and `rows` counts B's. A and B are single matrices, and the
+// `batch_stride` of C and D leads from one group's to the next.
+#define FALCHION_ALONG_K 64
+
 // As a `leading_dimension`: a distance of 0, so that all rows, or all columns, of an input are the same memory.
 #define FALCHION_REPEATED 4611686018427387904
 
@@ -338,6 +342,94 @@ typedef struct falchion_conv {
   struct falchion_named_matrices named;
 } falchion_conv;
 
+// A linear layer for each expert. Each `batch_stride` leads from one expert's to the next.
+typedef struct falchion_expert_layer {
+  // outputs x inputs, of the tokens' type or of e4m3. Packed weights have their packing as the `dtype`.
+  struct falchion_matrix weights;
+  // For e4m3, outputs / `block_rows` x inputs / 128 of f32, each rounded up.
+  struct falchion_matrix scales;
+  // The rows of their blocks: 128 or 1.
+  size_t block_rows;
+  // If it has a type, 1 x outputs of the tokens' type.
+  struct falchion_matrix bias;
+} falchion_expert_layer;
+
+// Each token's y is the sum over its choices of weight * down(activation(gate(x)) * up(x)). An id that is negative or past
+// the experts adds nothing. Nothing returns to the host. Start it with `falchion_moe_init`.
+typedef struct falchion_moe {
+  // The size of this struct as the caller was compiled.
+  size_t size;
+  // The rows of x and y.
+  size_t tokens;
+  // Their columns.
+  size_t hidden;
+  // The inputs of `down`.
+  size_t width;
+  // How many experts there are, up to 4,096.
+  size_t experts;
+  // The choices of each token.
+  size_t top_k;
+  // Of f16 or bf16.
+  struct falchion_matrix x;
+  // 2 * width outputs, whose gates come first.
+  struct falchion_expert_layer gate_up;
+  // `hidden` outputs.
+  struct falchion_expert_layer down;
+  // tokens x top_k of s32.
+  struct falchion_matrix topk_ids;
+  // tokens x top_k, of f32 or of x's type.
+  struct falchion_matrix topk_weights;
+  // Of x's type. It is written.
+  struct falchion_matrix y;
+  // If it has a type, tokens * top_k x 2 * width of x's type, which gets what `falchion_moe_gradient` needs.
+  struct falchion_matrix saved;
+  // The gate's.
+  falchion_activation activation;
+  // FALCHION_INTERLEAVED, if gates and ups take turns, and FALCHION_NO_DEPENDENT_LAUNCH, joined with `|`.
+  uint32_t flags;
+  // What is pinned, for each product whose groups are rows.
+  struct falchion_choice choice;
+} falchion_moe;
+
+// The gradients of a layer whose experts are f16 or bf16. Each that has a type is written, with the size and type of what
+// it belongs to. Start it with `falchion_moe_gradient_init`.
+typedef struct falchion_moe_gradient {
+  // The size of this struct as the caller was compiled.
+  size_t size;
+  // The layer as it ran, with what it `saved`. Its `y` is not used.
+  const struct falchion_moe *layer;
+  // The gradient of y.
+  struct falchion_matrix dy;
+  // That of x.
+  struct falchion_matrix of_x;
+  // That of the router's weights, which is f32.
+  struct falchion_matrix of_topk_weights;
+  // That of the first weights.
+  struct falchion_matrix of_gate_up;
+  // That of the second.
+  struct falchion_matrix of_down;
+  // That of the first biases.
+  struct falchion_matrix of_gate_up_bias;
+  // That of the second.
+  struct falchion_matrix of_down_bias;
+} falchion_moe_gradient;
+
+// The f32 scales of a product's blocks, each of which has 128 of k. The last blocks may be short, so the sizes here are
+// rounded up. A batch, or a stack's B, has scales for each matrix.
+typedef struct falchion_block_scales {
+  // A's rows x k / 128.
+  struct falchion_matrix a;
+  // n / `b_rows` x k / 128, as a checkpoint's `weight_scale_inv` is.
+  struct falchion_matrix b;
+  // The same for `up`, with which each has half of n.
+  struct falchion_matrix up;
+  // How much of n a block of B has: 128 or 1.
+  size_t b_rows;
+  // If it has a type, D is e4m3, and this gets a scale for each 128 of its rows' elements. C and a bias are then bf16,
+  // or f16 if A is that.
+  struct falchion_matrix d;
+} falchion_block_scales;
+
 // D = scale_d * activation(alpha * scale_a * scale_b * A B + beta * C + bias), for each matrix of a batch.
 // Start it with `falchion_gemm_init`. C is not read when beta is 0, nor A and B when alpha or k is,
 // unless a `custom` epilogue uses them regardless.
@@ -391,6 +483,8 @@ typedef struct falchion_gemm {
   struct falchion_matrix up;
   // The `custom` epilogue's matrices and outputs.
   struct falchion_named_matrices named;
+  // Block scales, if A and B are fp8 that has them.
+  struct falchion_block_scales blocks;
 } falchion_gemm;
 
 // How a grouped product's groups are given.
@@ -409,11 +503,80 @@ typedef struct falchion_grouped_gemm {
   const void *rows;
   // How the groups are given.
   falchion_grouping grouping;
-  // FALCHION_NO_DEPENDENT_LAUNCH, or zero.
+  // FALCHION_NO_DEPENDENT_LAUNCH and FALCHION_ALONG_K, joined with `|`.
   uint32_t flags;
   // What is pinned.
   struct falchion_choice choice;
+  // The row of A for each of a stack's m rows, on the device. One that is outside A gives zeros.
+  const int32_t *indices;
+  // The rows of the A that `indices` picks from. Rows are gathered if either is set.
+  size_t a_rows;
 } falchion_grouped_gemm;
+
+// Sorts the tokens' choices by expert and then by token, so that each has a row of a stack. One whose id is negative or
+// past the experts gets none. Its arrays are on the device. Start it with `falchion_route_init`.
+typedef struct falchion_route {
+  // The size of this struct as the caller was compiled.
+  size_t size;
+  // How many tokens there are.
+  size_t tokens;
+  // The choices of each.
+  size_t top_k;
+  // How many experts there are, up to 4,096.
+  size_t experts;
+  // tokens x top_k of s32.
+  struct falchion_matrix ids;
+  // The same. It gets each choice's row, or -1.
+  struct falchion_matrix places;
+  // Gets the row after each expert's last, for FALCHION_DEVICE_ENDS.
+  int32_t *ends;
+  // Gets the token of each of tokens * top_k rows, or -1 past the last expert's, for a stack's `indices`.
+  int32_t *indices;
+} falchion_route;
+
+// Gives each token the sum of the rows that it chose, times their weights, in f32 and in the order of its choices.
+// Start it with `falchion_combine_init`.
+typedef struct falchion_combine {
+  // The size of this struct as the caller was compiled.
+  size_t size;
+  // How many tokens there are.
+  size_t tokens;
+  // The choices of each.
+  size_t top_k;
+  // Of `rows`. A place that is not among them adds nothing.
+  size_t row_count;
+  // Of `rows` and `result`.
+  size_t columns;
+  // Of f16 or bf16.
+  struct falchion_matrix rows;
+  // tokens x top_k of s32.
+  struct falchion_matrix places;
+  // If it has a type, tokens x top_k of f32 or of the rows' type.
+  struct falchion_matrix weights;
+  // tokens x columns, of the rows' type. It is written.
+  struct falchion_matrix result;
+} falchion_combine;
+
+// Turns f16 or bf16 into e4m3, with a scale for each block: its largest magnitude over 448. Start it with
+// `falchion_quantise_init`.
+typedef struct falchion_quantise {
+  // The size of this struct as the caller was compiled.
+  size_t size;
+  // Of `values` and `codes`.
+  size_t rows;
+  // Of both. A block has 128 of them.
+  size_t columns;
+  // How many matrices each of the three has.
+  size_t batch_count;
+  // The rows of a block: 1 for activations, or 128.
+  size_t block_rows;
+  // What is read.
+  struct falchion_matrix values;
+  // It is written.
+  struct falchion_matrix codes;
+  // `rows` / `block_rows` x `columns` / 128 of f32, each rounded up. It is written.
+  struct falchion_matrix scales;
+} falchion_quantise;
 
 // One triangle of A A^T. A is n x k, and D is n x n.
 #define FALCHION_RANK_K 1
@@ -771,6 +934,54 @@ falchion_status falchion_conv_run_on(struct falchion_handle *handle,
                                      void *workspace,
                                      size_t workspace_bytes);
 
+// Sets `size`, sets `activation` to FALCHION_SILU, and zeroes the rest.
+//
+// # Safety
+// `size` is `sizeof *moe`.
+falchion_status falchion_moe_init(struct falchion_moe *moe, size_t size);
+
+// Says what workspace `moe` needs, and how its first product would run. Pointers to device memory may be NULL.
+//
+// # Safety
+// The structs are valid during the call.
+falchion_status falchion_moe_plan(struct falchion_handle *handle,
+                                  const struct falchion_moe *moe,
+                                  struct falchion_plan *plan);
+
+// Enqueues `moe`, as `falchion_gemm_run_on` does.
+//
+// # Safety
+// As that.
+falchion_status falchion_moe_run_on(struct falchion_handle *handle,
+                                    const struct falchion_moe *moe,
+                                    void *stream,
+                                    void *workspace,
+                                    size_t workspace_bytes);
+
+// Sets `size`, and zeroes the rest.
+//
+// # Safety
+// `size` is `sizeof *gradient`.
+falchion_status falchion_moe_gradient_init(struct falchion_moe_gradient *gradient, size_t size);
+
+// Says what workspace `gradient` needs, and how its first product would run. Pointers to device memory may be NULL.
+//
+// # Safety
+// The structs are valid during the call.
+falchion_status falchion_moe_gradient_plan(struct falchion_handle *handle,
+                                           const struct falchion_moe_gradient *gradient,
+                                           struct falchion_plan *plan);
+
+// Enqueues `gradient`, as `falchion_gemm_run_on` does.
+//
+// # Safety
+// As that.
+falchion_status falchion_moe_gradient_run_on(struct falchion_handle *handle,
+                                             const struct falchion_moe_gradient *gradient,
+                                             void *stream,
+                                             void *workspace,
+                                             size_t workspace_bytes);
+
 // Sets `size`, sets `alpha` and `batch_count` to 1, and zeroes the rest.
 //
 // # Safety
@@ -916,6 +1127,58 @@ falchion_status falchion_packed_load(const void *saved,
                                      struct falchion_packed *packed,
                                      void *target,
                                      size_t target_bytes);
+
+// Sets `size`, and zeroes the rest.
+//
+// # Safety
+// `size` is `sizeof *route`.
+falchion_status falchion_route_init(struct falchion_route *route, size_t size);
+
+// Says what workspace `route` needs. Pointers to device memory may be NULL.
+//
+// # Safety
+// The structs are valid during the call.
+falchion_status falchion_route_plan(struct falchion_handle *handle,
+                                    const struct falchion_route *route,
+                                    struct falchion_plan *plan);
+
+// Enqueues `route`, as `falchion_gemm_run_on` does.
+//
+// # Safety
+// As that.
+falchion_status falchion_route_run_on(struct falchion_handle *handle,
+                                      const struct falchion_route *route,
+                                      void *stream,
+                                      void *workspace,
+                                      size_t workspace_bytes);
+
+// Sets `size`, and zeroes the rest.
+//
+// # Safety
+// `size` is `sizeof *combine`.
+falchion_status falchion_combine_init(struct falchion_combine *combine, size_t size);
+
+// Enqueues `combine` on any stream of the handle's GPU, where NULL is the legacy default stream. It needs no workspace.
+//
+// # Safety
+// As `falchion_gemm_run_on`.
+falchion_status falchion_combine_run_on(struct falchion_handle *handle,
+                                        const struct falchion_combine *combine,
+                                        void *stream);
+
+// Sets `size`, sets `batch_count` and `block_rows` to 1, and zeroes the rest.
+//
+// # Safety
+// `size` is `sizeof *quantise`.
+falchion_status falchion_quantise_init(struct falchion_quantise *quantise, size_t size);
+
+// Enqueues `quantise` on any stream of the handle's GPU, where NULL is the legacy default stream. It needs no workspace.
+//
+// # Safety
+// As `falchion_gemm_run_on`.
+falchion_status falchion_quantise_run_on(struct falchion_handle *handle,
+                                         const struct falchion_quantise *quantise,
+                                         void *stream);
 
 // The size of a compressed matrix. It needs no GPU.
 size_t falchion_sparse_bytes(size_t rows, size_t columns);

@@ -8,8 +8,7 @@ use falchion::{Dispatcher, Gemm, Operation, Pairing, ScaledMatrix, SparseMatrix}
 use crate::arguments::Growing;
 use crate::call::{self, Descriptor, Purpose};
 use crate::custom::Named;
-use crate::matrices::{Matrices, Stack};
-use crate::scaled::BLOCK;
+use crate::matrices::{BLOCK, Matrices, Stack};
 use crate::status::{Outcome, falchion_status, invalid};
 use crate::vocabulary::*;
 use crate::{

@@ -2,12 +2,14 @@
 
 use std::ffi::c_void;
 
-use falchion::{Layout, Matrix, MatrixMut, PackedMatrix, PackedShape, Shape};
+use falchion::{Layout, Matrix, MatrixMut, PackedMatrix, PackedShape, Scales, Shape};
 
 use crate::call::Purpose;
-use crate::scaled::BLOCK;
 use crate::status::{Outcome, invalid};
 use crate::vocabulary::*;
+
+/// A block's length along k.
+pub(crate) const BLOCK: usize = Scales::DEPTH as usize;
 
 /// As a `leading_dimension`: a distance of 0, so that all rows, or all columns, of an input are the same memory.
 pub const FALCHION_REPEATED: usize = 0x4000_0000_0000_0000;

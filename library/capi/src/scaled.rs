@@ -2,16 +2,13 @@
 
 use std::ffi::c_void;
 
-use falchion::{Dispatcher, Operation, Quantise, Scales};
+use falchion::{Dispatcher, Operation, Quantise};
 
 use crate::arguments::Growing;
 use crate::call::{self, Descriptor, Purpose};
-use crate::matrices::Views;
+use crate::matrices::{BLOCK, Views};
 use crate::status::{Outcome, falchion_status, invalid};
 use crate::{falchion_handle, falchion_matrix};
-
-/// A block's length along k.
-pub(crate) const BLOCK: usize = Scales::DEPTH as usize;
 
 pub(crate) fn height(rows: usize, argument: &str) -> Outcome<usize> {
     match rows {

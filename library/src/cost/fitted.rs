@@ -101,6 +101,8 @@ constants! {
 
     // Convolutions' loaders.
 
+    /// The cost of a byte in lines that indices pick.
+    picked_load = 2.48;
     /// A line of windows against one of a matrix.
     window_load = 1.69;
     /// How much narrow and split lines count there, against a matrix's.
@@ -159,8 +161,12 @@ constants! {
     wgmma_latency_clocks = 58.7;
     /// Of promoting fp8 accumulators.
     promotion_slowdown = 1.12;
+    /// The same with block scales.
+    block_scale_slowdown = 1.22;
     /// The same with a scale for each column.
-    column_scale_slowdown = 1.2;
+    column_scale_slowdown = 1.96;
+    /// What two warpgroups lose for each instruction, since each waits for its own before it scales them.
+    scaling_wait_clocks = 26.5;
     /// Of passing A through registers.
     gathering_slowdown = 1.09;
     /// Of a third warpgroup, which breaks near ties in favour of two.

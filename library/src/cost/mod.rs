@@ -136,6 +136,7 @@ impl<'a> Model<'a> {
             let split = when(load.alignment < 128, c.split_line_load) + when(load.alignment < 32, c.split_sector_load);
             let cost = match load.loader {
                 Loader::Matrix => 1.0 + narrow + split,
+                Loader::Picked => c.picked_load * f64::from(receivers),
                 Loader::Windows { partial } => {
                     c.window_load * (1.0 + c.window_edges * (narrow + split) + c.partial_line * partial)
                 }
@@ -221,12 +222,19 @@ impl<'a> Model<'a> {
         let clocks = self.multiplied_rows.min(m) / 64.0 * (n / 2.0 / self.arithmetic).max(read / 4.0);
         let slowdown = match (rules::promotes(self.instance), rules::transposes_in_registers(self.instance)) {
             (true, _) if self.instance.scales == Some(Scales::Lines) => c.column_scale_slowdown,
+            (true, _) if self.instance.scales.is_some() => c.block_scale_slowdown,
             (true, _) => c.promotion_slowdown,
             (_, true) => c.gathering_slowdown,
             _ if self.instance.warps.m > 8 => c.third_consumer_slowdown,
             _ => 1.0,
         };
-        let clocks = self.instance.weights.map_or(clocks * slowdown, |weights| self.quantised_clocks(weights));
+        let pieces = f64::from(self.instance.tile.n.div_ceil(self.plan.kernel.instruction().n));
+        // A third warpgroup fills the others' waits.
+        let waits = when(self.instance.scales.is_some() && self.instance.warps.m <= 8, pieces * m / 128.0);
+        let clocks = self
+            .instance
+            .weights
+            .map_or(clocks * slowdown + waits * c.scaling_wait_clocks, |weights| self.quantised_clocks(weights));
         let clocks = norm(c.sm_norm, [self.crowd * clocks, c.wgmma_latency_clocks]);
         k / instruction_k * clocks / (c.wgmma_clocks_per_us * self.speed)
     }

@@ -44,6 +44,8 @@ pub struct Load {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Loader {
     Matrix,
+    /// By copiers, a line at a time, for their own block alone.
+    Picked,
     /// TMA's im2col mode. This share of its lines is partly filled with zeros.
     Windows {
         partial: f64,
@@ -80,7 +82,7 @@ impl Load {
             readers: readers.into(),
             alignment: pitch_alignment(if operand.shape.lines().1 <= 1 { 0 } else { operand.pitch_bytes() }),
             is_aligned: operand.alignment() == FULL_ALIGNMENT,
-            loader: Loader::Matrix,
+            loader: if operand.is_gathered { Loader::Picked } else { Loader::Matrix },
         }
     }
 }

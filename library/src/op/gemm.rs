@@ -274,19 +274,19 @@ impl<'a> Gemm<'a> {
 
     /// The problem, with inputs and vectors that serve `batch_count` products. It is not yet cut into pieces.
     pub(super) fn problem_of_batch(&self, batch_count: usize) -> Result<(Problem, Choice)> {
-        self.d.check("d")?;
         let staging = self.staging(Some(batch_count))?;
         let stored = staging.as_ref().map_or(&self.d.0, |(staged, ..)| staged);
         let mut d = stored.clone();
         d.shape = Shape { batch_count, columns: self.columns(), ..d.shape };
         let (Shape { rows: m, columns: n, .. }, k) = (d.shape, self.a.shape.columns);
-        let a = self.a.operand("a")?;
+        let a = Operand { is_gathered: self.is_gathered, ..self.a.operand("a")? };
         check_size(self.a.shape, "a", (if self.is_gathered { self.a.shape.rows } else { m }, k), d.shape)?;
         let (b, up) = self.weights((k, n), d.shape)?;
         if let Source::Separate(c) = &self.c {
             check_input(c, "c", (m, self.d.0.shape.columns), d.shape)?;
             self.epilogue.custom.map_or_else(|| check_c_type(c, d.dtype), |_| Ok(()))?;
         }
+        self.d.check("d")?;
         self.epilogue.check(&d)?;
         let gate = self.epilogue.gate;
         ensure!(

@@ -31,6 +31,8 @@ pub struct Operand {
     /// Whether it is packed with k in another order, which follows its patches. The other operand is then copied in it.
     pub is_reordered: bool,
     pub scales: Option<Scales>,
+    /// Whether indices pick its lines.
+    pub is_gathered: bool,
 }
 
 /// A size of a [`Problem`], cut short to what one launch takes.
@@ -47,7 +49,14 @@ impl Operand {
         if shape.batch_count == 1 || shape.batch_stride == 0 {
             shape = shape.batched(1, 0);
         }
-        Self { shape, format, base_alignment: alignment_of(address), is_reordered: false, scales: None }
+        Self {
+            shape,
+            format,
+            base_alignment: alignment_of(address),
+            is_reordered: false,
+            scales: None,
+            is_gathered: false,
+        }
     }
 
     /// The size of an element as it is multiplied.

@@ -18,6 +18,15 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS) apply_scales(const _
     });
 }
 
+// Gives a matrix values that quantising keeps: codes times a power of two, which differs between neighbouring blocks.
+extern "C" __global__ void __launch_bounds__(BLOCK_THREADS) round_to_blocks(const __grid_constant__ View x) {
+    for_each_position(x, [&](u64 batch, u64 row, u64 column) {
+        const Place place = place_at(x, batch, row, column);
+        const double value = 128 * load(x, place), code = column % BLOCK_DEPTH ? round_to(Type::E4m3, value) : copysign(448.0, value);
+        store(x, place, code * power_of_two(-7 - int((row + column / BLOCK_DEPTH) % 3)));
+    });
+}
+
 // Expected values, and the errors that they are allowed, which are laid out alike.
 struct Expectation {
     View values;

@@ -109,7 +109,7 @@ fn a_c_program_gates_and_reduces() {
 
 #[test]
 fn a_c_program_uses_block_scales_and_experts() {
-    run_with(HEADER, &source("host/c_api/experts.c"), &[source("host/c_api/experts.yaml")]);
+    run_with(HEADER, &source("host/c_api/experts.c"), &[source("host/library/experts.yaml")]);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use super::{Project, assert_mentions, entry};
 
 const COMPILE: &str = "generate spec.yaml --out out --compile";
 
-/// One kernel that is quick to compile, and with it two helpers.
+/// One kernel that is quick to compile, and with it three helpers.
 fn small_project() -> Project {
     Project::with_spec(&entry(&["tile: 64x16x64", "stages: 2"]))
 }
@@ -16,25 +16,25 @@ fn small_project() -> Project {
 #[test]
 fn only_what_is_new_or_damaged_is_compiled() {
     let project = small_project();
-    assert_mentions(&project.succeed(COMPILE).stderr, &["compiled 3, cached 0"]);
+    assert_mentions(&project.succeed(COMPILE).stderr, &["compiled 4, cached 0"]);
     let (files, manifest) = (project.files("out"), project.manifest("out"));
     let (kernel, name) = (&manifest["kernels"][0], manifest["kernels"][0]["name"].as_str().unwrap());
     assert!(kernel["compiled"]["registers"].as_u64().unwrap() > 16);
     assert!(files[Path::new(&format!("{name}.cubin"))].starts_with(b"\x7fELF"));
     assert_mentions(str::from_utf8(&files[Path::new(&format!("{name}.ptx"))]).unwrap(), &["wgmma.mma_async", name]);
 
-    assert_mentions(&project.succeed(COMPILE).stderr, &["compiled 0, cached 3"]);
+    assert_mentions(&project.succeed(COMPILE).stderr, &["compiled 0, cached 4"]);
     assert!(project.files("out") == files);
 
     let mut entries: Vec<_> = project.files("cache").into_iter().collect();
     entries[0].1.truncate(20);
     entries[1].1[1000] ^= 1;
     entries.iter().for_each(|(path, bytes)| fs::write(project.path("cache").join(path), bytes).unwrap());
-    assert_mentions(&project.succeed(COMPILE).stderr, &["compiled 2, cached 1"]);
+    assert_mentions(&project.succeed(COMPILE).stderr, &["compiled 2, cached 2"]);
     assert!(project.files("out") == files);
 
     project.write("spec.yaml", entry(&["tile: 64x16x64", "stages: [2, 3]"]));
-    assert_mentions(&project.succeed(COMPILE).stderr, &["compiled 1, cached 3"]);
+    assert_mentions(&project.succeed(COMPILE).stderr, &["compiled 1, cached 4"]);
 
     project.succeed("generate spec.yaml --out out");
     assert!(!project.path(&format!("out/{name}.cubin")).exists() && !project.path("out/embedded").exists());
@@ -58,14 +58,14 @@ fn builds_share_a_cache_and_outlive_a_killed_one() {
         assert!(build.wait().unwrap().success());
     }
     assert!(project.files("first") == project.files("second"));
-    assert_mentions(&project.succeed(COMPILE).stderr, &["compiled 0, cached 3"]);
+    assert_mentions(&project.succeed(COMPILE).stderr, &["compiled 0, cached 4"]);
 }
 
 #[test]
 fn a_cache_that_cannot_be_written_costs_only_a_warning() {
     let project = small_project();
     project.write("cache", "a file where the folder should be");
-    assert_mentions(&project.succeed(COMPILE).stderr, &["compiled 3", "cannot write the cache", "FALCHION_CACHE"]);
+    assert_mentions(&project.succeed(COMPILE).stderr, &["compiled 4", "cannot write the cache", "FALCHION_CACHE"]);
 }
 
 #[test]

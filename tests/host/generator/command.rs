@@ -42,7 +42,7 @@ fn output_is_the_same_from_anywhere_at_any_job_count() {
         assert_mentions(&String::from_utf8_lossy(&files[Path::new(&format!("{name}.cu"))]), &["__global__", name]);
         assert_mentions(&registration, &[&format!("{name:?}")]);
     }
-    assert_eq!(files.keys().filter(|path| path.starts_with("helpers")).count(), 2);
+    assert_eq!(files.keys().filter(|path| path.starts_with("helpers")).count(), 3);
 }
 
 #[test]

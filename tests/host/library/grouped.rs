@@ -24,8 +24,8 @@ fn on_device(groups: usize) -> GroupRows<'static> {
 fn bad_arguments_are_named() {
     let refuses = |call: GroupedGemm, parts: &[&str]| assert_mentions(&h100().plan(&call).unwrap_err(), parts);
     let stacked = |rows| GroupedGemm::stacked(stack(10, 64, 64, 3), rows);
-    refuses(stacked(GroupRows::Counts(&[5, 5, 1])), &["`rows`", "11 rows", "have 10"]);
-    refuses(stacked(GroupRows::Counts(&[usize::MAX, 1, 1])), &["`rows`", "have 10"]);
+    refuses(stacked(GroupRows::Counts(&[5, 5, 1])), &["`rows`", "11 rows", "has 10"]);
+    refuses(stacked(GroupRows::Counts(&[usize::MAX, 1, 1])), &["`rows`", "has 10"]);
     refuses(stacked(GroupRows::Ends(&[2, 7, 6])), &["`rows`", "group 1 ends after"]);
     refuses(stacked(GroupRows::Ends(&[2, 7])), &["`b`", "3 matrices for 2 group"]);
     refuses(stacked(GroupRows::DeviceEnds(Matrix::placeholder(F32, row(1, 3)))), &["`rows`", "s32"]);
@@ -66,7 +66,7 @@ fn only_tables_and_repacks_take_workspace() {
     assert_eq!([counts(256), bytes(GroupedGemm::stacked(stack(900, 64, 64, 700), on_device(700)))], [0, 0]);
     assert!(counts(257) >= 4 * 257);
     let list = |last| bytes(GroupedGemm::listed([gemm(8, 64, 64), last]));
-    assert_eq!(list(gemm(8, 64, 64)) - list(gemm(0, 64, 64)), 1408);
+    assert_eq!(list(gemm(8, 64, 64)) - list(gemm(0, 64, 64)), 1664);
     assert!(list(gemm(8, 64, 63)) >= list(gemm(8, 64, 64)) + 2 * (8 + 64) * 64);
 }
 

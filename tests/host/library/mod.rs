@@ -6,6 +6,7 @@ mod blas3;
 mod conv;
 mod conv_tma;
 mod devices;
+mod experts;
 mod gates;
 mod grouped;
 mod planning;

@@ -5,6 +5,7 @@ mod blas3;
 mod compare;
 mod conv;
 mod dry_runs;
+mod experts;
 mod files;
 mod gpus;
 mod grouped;

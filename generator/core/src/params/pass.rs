@@ -94,6 +94,8 @@ params! {
         across: Divisor,
         /// 1 if every eight of a row, in both, are whole, adjacent and aligned.
         is_wide: u32,
+        /// 1 if it instead copies each token's row of `result` to those of its choices.
+        spreads: u32,
     }
 
     /// The parameters of the kernel that gates an expert layer's rows, or gives the gradient of that.

@@ -7,7 +7,7 @@ use falchion_core::{DataType, Extent, Instance, Schedule};
 use itertools::Itertools;
 use serde_json::json;
 
-use super::budget::{ITEM_SLOTS, Roles, SmemMap, WORK_BYTES, WORK_SLOTS, step_k_blocks};
+use super::budget::{ITEM_SLOTS, Roles, SmemMap, WORK_BYTES, WORK_SLOTS, scale_span, step_k_blocks};
 use super::instruction::{describe, describe_patches, instruction};
 use super::{BLOCK_ROWS, Wgmma, loader};
 use crate::description::{OperandSource, Summation};
@@ -97,6 +97,7 @@ pub fn parts(design @ &Wgmma { instance, kernel }: &Wgmma) -> Vec<Part> {
         "copiers": copiers.iter().filter_map(|&(is_used, name)| is_used.then_some(name)).join(", "),
         "copies": if copies.scales { "true" } else { "params.gather.indices" },
         "has_strips": instance.weights.is_some(),
+        "has_two_scalings": has_two_scalings(design),
         "prefetches_ahead": kernel.mainloop.prefetches_ahead,
         "stacks": parts::weights::stacks_pairs(instance),
         "prefetches_matrices": prefetch.is_some(),
@@ -104,6 +105,11 @@ pub fn parts(design @ &Wgmma { instance, kernel }: &Wgmma) -> Vec<Part> {
     all.extend(prefetch);
     all.push(Part::new("kernel/tma_gemm.cu.tera", skeleton));
     all
+}
+
+/// Whether its mainloop has a copy for a gate's scales. Narrow tiles gain nothing by one, and ptxas serialises theirs.
+fn has_two_scalings(design: &Wgmma) -> bool {
+    scale_span(design).is_some() && Roles::of(design).instruction_n > 64
 }
 
 /// From the instruction, whose shape is `widest` or narrower, to `multiply`.
@@ -142,20 +148,32 @@ fn mainloop(design @ &Wgmma { instance, kernel }: &Wgmma, widest: Extent) -> Vec
         "registers": Roles::of(design).block_registers,
         "packed": types.accum == DataType::F16,
         "has_strips": instance.weights.is_some(),
+        "has_two_scalings": has_two_scalings(design),
     });
     all.push(Part::new("mainloop/wgmma/accumulators.cuh.tera", accumulators));
     all.extend(operand_a);
 
     if summation == Summation::Promoted {
-        all.push(Part::new("mainloop/wgmma/factors.cuh.tera", json!({ "is_scaled": instance.scales.is_some() })));
+        all.push(Part::new(
+            "mainloop/wgmma/factors.cuh.tera",
+            json!({ "is_scaled": instance.scales.is_some(), "has_two_scalings": has_two_scalings(design) }),
+        ));
     }
     let multiply = match summation {
         Summation::Direct => Part::fixed("mainloop/wgmma/accumulate.cuh.tera"),
-        Summation::Promoted => Part::new("mainloop/wgmma/promote.cuh.tera", json!({ "pieces": tile.n / n })),
+        Summation::Promoted => Part::new(
+            "mainloop/wgmma/promote.cuh.tera",
+            json!({ "pieces": tile.n / n, "gathers": kernel.mainloop.copies.lines }),
+        ),
         Summation::ByWarps => Part::new("mainloop/wgmma/by_warps.cuh.tera", json!({ "b_offset": b_offset })),
     };
+    // `mma.sync` is eight columns wide.
+    let step = if summation == Summation::ByWarps { 8 } else { WIDTH_STEP };
     match narrows {
-        true => all.extend([multiply.within("one_width"), Part::fixed("mainloop/wgmma/widths.cuh.tera")]),
+        true => all.extend([
+            multiply.within("one_width"),
+            Part::new("mainloop/wgmma/widths.cuh.tera", json!({ "step": step })),
+        ]),
         false => all.push(multiply),
     }
     all

@@ -93,8 +93,8 @@ impl<'a> MoeGradient<'a> {
 
     fn check(&self, Sizes { experts, hidden, width }: Sizes) -> Result<()> {
         let Inputs { x, experts: own, ids, .. } = &self.inputs;
-        for (weights, argument) in [(&own.gate_up.0, "gate_up"), (&own.down.0, "down")] {
-            let is_plain = weights.format.is_dense() && weights.scales.is_none();
+        for (weights, argument) in [(&own.gate_up, "gate_up"), (&own.down, "down")] {
+            let is_plain = weights.is_plain();
             ensure!(is_plain, argument, "quantised experts have no backward pass; give their values in {}", x.dtype);
         }
         let (tokens, top_k) = (x.shape.rows, ids.shape.columns);
@@ -123,9 +123,6 @@ impl Links for MoeGradient<'_> {
         // `rows` has dy for each slot, then x, and then the terms of x's gradient.
         let [rows, of_gated, gated, of_saved, factors] =
             [hidden, width, width, 2 * width, 8].map(|columns| steps.intermediate(x.dtype, slots, columns));
-        let spread = |source: &Matrix<'_>| {
-            Combine::new(source.clone(), routing.tokens.clone(), MatrixMut(rows.clone())).pass(["topk_ids"; 2])
-        };
         let by_rows = |a: &Matrix<'static>, weights, d: &Matrix<'static>| {
             let b = Matrix::transposed(weights);
             GroupedGemm::stacked(Gemm::new(a.clone(), b, MatrixMut(d.clone())), routing.groups())
@@ -134,7 +131,7 @@ impl Links for MoeGradient<'_> {
             GroupedGemm::along_k(Gemm::new(a.transposed(), b.clone(), d), routing.groups())
         };
 
-        steps.pass(spread(&self.dy)?);
+        steps.pass(routing.spread(&self.dy, &rows)?);
         steps.product(by_rows(&rows, experts.down.0.matrix(), &of_gated));
         let forward = self.inputs.gate(&routing, &self.saved, &gated)?;
         let bias = experts.biases[1].as_ref().filter(|_| of_weights.is_some());
@@ -158,7 +155,7 @@ impl Links for MoeGradient<'_> {
             [(of_down, rows.clone(), &gated), (of_down_bias, slot_weights, &rows), (of_gate_up_bias, ones, &of_saved)];
         terms.into_iter().filter_map(|(d, a, b)| Some(along_k(a, b, d?))).for_each(|product| steps.product(product));
         if let Some(gradient) = of_gate_up {
-            steps.pass(spread(x)?);
+            steps.pass(routing.spread(x, &rows)?);
             steps.product(along_k(of_saved.clone(), &rows, gradient));
         }
         if let Some(gradient) = of_x {

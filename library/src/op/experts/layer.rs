@@ -11,6 +11,11 @@ use crate::op::epilogue::activation_code;
 use crate::problem::Pass;
 use crate::{Choice, Gemm, GroupedGemm, Matrix, MatrixMut, Quantise, Result, ScaledMatrix, Shape};
 
+/// Gathering slows a product that waits for its MMAs by a tenth. From this width, and these rows for each expert, a copy
+/// of the rows costs less.
+const SPREAD_WIDTH: usize = 1536;
+const SPREAD_ROWS: usize = 192;
+
 /// What both passes of a layer read.
 #[derive(Debug)]
 pub(super) struct Inputs<'a> {
@@ -123,7 +128,7 @@ fn product<'a>(
 
 impl Links for Moe<'_> {
     fn steps(&self) -> Result<(Steps<'_>, Choice)> {
-        let (mut steps, Sizes { hidden, width, .. }, routing) = self.inputs.route()?;
+        let (mut steps, Sizes { hidden, width, experts: count }, routing) = self.inputs.route()?;
         let Inputs { x, experts, weights, .. } = &self.inputs;
         let slots = routing.tokens.shape.rows;
         let [gated, rows] = [width, hidden].map(|columns| steps.intermediate(x.dtype, slots, columns));
@@ -131,10 +136,17 @@ impl Links for Moe<'_> {
         let saved = self.saved.as_ref().map(|saved| &saved.0);
         let gate = saved.map(|saved| self.inputs.gate(&routing, saved, &gated)).transpose()?;
 
-        let first =
-            product(&mut steps, (x.clone(), 0), (&experts.gate_up, &experts.biases[0]), saved.unwrap_or(&gated))?;
+        let is_spread = experts.gate_up.is_plain() && width >= SPREAD_WIDTH && slots / SPREAD_ROWS >= count;
+        if is_spread {
+            steps.pass(routing.spread(x, &rows)?);
+        }
+        let a = if is_spread { rows.clone() } else { x.clone() };
+        let first = product(&mut steps, (a, 0), (&experts.gate_up, &experts.biases[0]), saved.unwrap_or(&gated))?;
         let first = if gate.is_some() { first } else { first.gated(experts.activation, experts.pairing) };
-        steps.product(GroupedGemm::gathered(first, routing.groups(), routing.tokens.clone()));
+        steps.product(match is_spread {
+            true => GroupedGemm::stacked(first, routing.groups()),
+            false => GroupedGemm::gathered(first, routing.groups(), routing.tokens.clone()),
+        });
         gate.into_iter().for_each(|gate| steps.pass(Pass::Gate(gate.into())));
         let second = product(&mut steps, (gated, routing.row_limit()), (&experts.down, &experts.biases[1]), &rows)?;
         steps.product(GroupedGemm::stacked(second, routing.groups()));

@@ -40,6 +40,10 @@ impl<'a> From<PackedMatrix<'a>> for ExpertWeights<'a> {
 }
 
 impl<'a> ExpertWeights<'a> {
+    fn is_plain(&self) -> bool {
+        self.0.format.is_dense() && self.0.scales.is_none()
+    }
+
     /// The B of a product whose A, before any quantising, has this type.
     fn b(&self, dtype: DataType) -> Input<'a> {
         let mut b = self.0.clone();

@@ -107,6 +107,12 @@ impl Routing {
         GroupRows::DeviceEnds(self.ends.clone())
     }
 
+    /// Copies each token's row of `source` to those of its choices.
+    pub fn spread(&self, source: &Matrix<'_>, rows: &Matrix<'_>) -> Result<Pass> {
+        let params = combine(rows, &self.places, None, (source, "topk_ids"))?;
+        Ok(Pass::Combine(params::Combine { spreads: 1, ..params }))
+    }
+
     /// The address of the number of rows that have an expert, or 0 if there are no experts.
     pub fn row_limit(&self) -> u64 {
         self.ends.shape.rows.checked_sub(1).map_or(0, |last| self.ends.memory.address + 4 * last as u64)
@@ -160,29 +166,38 @@ impl<'a> Combine<'a> {
 
     /// `names` are those of the weights and the result.
     pub(super) fn pass(&self, names: [&'static str; 2]) -> Result<Pass> {
-        let (Self { rows, places, weights, result: MatrixMut(result) }, tokens) = (self, self.places.shape.rows);
-        let terms = rows_of(rows, "rows")?;
-        check_size(rows, "rows", [1, rows.shape.rows, rows.shape.columns])?;
+        let weights = self.weights.as_ref().map(|weights| (weights, names[0]));
         self.result.check(names[1])?;
-        check_size(result, names[1], [1, tokens, rows.shape.columns])?;
-        check_type(result, names[1], rows.dtype)?;
-        check_count(tokens.saturating_mul(rows.shape.columns.div_ceil(8)), "runs of eight elements", names[1])?;
-        Ok(Pass::Combine(params::Combine {
-            choices: choices(rows, places, weights.as_ref().map(|weights| (weights, names[0])))?,
-            rows: terms,
-            result: rows_of(result, names[1])?,
-            across: Divisor::new(terms.columns.div_ceil(8).max(1)),
-            is_wide: (is_wide(rows) && is_wide(result)).into(),
-        }))
+        combine(&self.rows, &self.places, weights, (&self.result.0, names[1])).map(Pass::Combine)
     }
 }
 
-/// The `places` among `rows`, and any weights with their argument's name.
-pub(super) fn choices(
+/// A matrix, with its argument's name.
+type Named<'a> = (&'a Matrix<'a>, &'static str);
+
+fn combine(
     rows: &Matrix<'_>,
     places: &Matrix<'_>,
-    weights: Option<(&Matrix<'_>, &'static str)>,
-) -> Result<Choices> {
+    weights: Option<Named<'_>>,
+    (result, argument): Named<'_>,
+) -> Result<params::Combine> {
+    let (terms, tokens) = (rows_of(rows, "rows")?, places.shape.rows);
+    check_size(rows, "rows", [1, rows.shape.rows, rows.shape.columns])?;
+    check_size(result, argument, [1, tokens, rows.shape.columns])?;
+    check_type(result, argument, rows.dtype)?;
+    check_count(tokens.saturating_mul(rows.shape.columns.div_ceil(8)), "runs of eight elements", argument)?;
+    Ok(params::Combine {
+        choices: choices(rows, places, weights)?,
+        rows: terms,
+        result: rows_of(result, argument)?,
+        across: Divisor::new(terms.columns.div_ceil(8).max(1)),
+        is_wide: (is_wide(rows) && is_wide(result)).into(),
+        ..params::Combine::default()
+    })
+}
+
+/// The `places` among `rows`, and any weights with their argument's name.
+pub(super) fn choices(rows: &Matrix<'_>, places: &Matrix<'_>, weights: Option<Named<'_>>) -> Result<Choices> {
     let Shape { rows: tokens, columns: top_k, .. } = places.shape;
     check_size(places, "places", [1, tokens, top_k])?;
     check_type(places, "places", DataType::S32)?;

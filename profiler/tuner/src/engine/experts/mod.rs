@@ -139,6 +139,9 @@ impl Workload for Case {
             recipe.fill(gpu, operand(slot.role.nth(index)), Part::Whole)?;
         }
         products.iter().zip(0..).try_for_each(|(product, index)| product.prepare_b(bench, |role| role.nth(index)))?;
+        if self.product.scales.is_some() {
+            gpu.launch_over(c"round_to_blocks", self.tokens().elements(), &operand(Role::A).view())?;
+        }
         let recipe = bench.data().scale_recipe(0).times((self.top_k.max(1) as f64).recip());
         recipe.fill(gpu, operand(WEIGHTS), Part::Whole)?;
         gpu.write(operand(IDS).address, &self.ids())

@@ -50,8 +50,9 @@ impl Case {
     /// # Safety
     /// As [`PackedMatrix::from_raw`].
     pub(in crate::engine) unsafe fn packed_at(&self, weights: Weights, packed: DeviceTensor) -> PackedMatrix<'static> {
+        let count = if self.b.batch_stride == Some(0) { packed.tensor.distinct().count } else { packed.tensor.count };
         // SAFETY: the caller's promise.
-        unsafe { PackedMatrix::from_raw(packed.address, self.packed_shape(weights, packed.tensor.distinct().count)) }
+        unsafe { PackedMatrix::from_raw(packed.address, self.packed_shape(weights, count)) }
     }
 
     /// Writes those operands. `own` gives the bench's role for each.
