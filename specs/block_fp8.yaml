@@ -32,7 +32,7 @@ kernels:
 
   # Many. The widths fill the last wave, and those of 128 and 256 can quantise their result.
   - {<<: *squares, tile: {m: 128, n: [128, 144, 192, 224, 256], k: 128}, cluster: 2x1}
-  - {<<: *squares, tile: 192x128x128, cluster: 1x2}
+  - {<<: *squares, types: {a: e4m3, d: bf16}, tile: 192x128x128, cluster: 1x2}
   - {<<: *squares, scales: 1x128, types: {a: e4m3, d: [bf16, f16, f32]}, tile: 128x128x128, cluster: 2x1}
   - {<<: *swapped, types: {a: e4m3, d: f32}, tile: 64x16x256, cluster: 1x1x2, stages: 5}
 

@@ -62,7 +62,7 @@ fn check_kernel(rig: &Rig, kernel: &'static Kernel) -> Result<()> {
     let ragged = vec![0, m + 1, 1, 0, m - 1, 3 * m + 7, m, 2];
     let variants =
         [(long.clone(), 333), (odd.clone(), 7), (gemm::Case { a: odd.a.transposed(), ..odd }, 40), (long.clone(), 0)];
-    for ((product, height), split) in variants.into_iter().zip([Split::Serial(2), Split::None].into_iter().cycle()) {
+    for ((product, height), split) in variants.into_iter().zip([Split::None, Split::Serial(2)].into_iter().cycle()) {
         let case = grouped::Case::stacked(product, ragged.clone(), Given::DeviceEnds).gathering(Some(height));
         rig.require(&case.into(), pinned.split(split))?;
     }
@@ -70,7 +70,7 @@ fn check_kernel(rig: &Rig, kernel: &'static Kernel) -> Result<()> {
     let many = gemm::Case { n: 6 * n, k, ..long };
     rig.require(
         &grouped::Case::stacked(many, vec![20 * m + 3, 5, 19 * m], Given::Counts).gathering(Some(999)).into(),
-        pinned,
+        pinned.max_sms(4),
     )?;
 
     let Some(case) = layer_of(kernel, [m + 5, 320, 192, 5, 3], "bias_swiglu")? else { return Ok(()) };
@@ -84,7 +84,10 @@ fn sanitize(rig: &Rig, kernel: &'static Kernel) -> Result<()> {
     for (sizes, saves) in [([m + 1, depth + 16, 64, 3, 2], false), ([3, 21, 19, 2, 3], true)] {
         let Some(case) = layer_of(kernel, sizes, "bias_swiglu")? else { continue };
         let routing = Routing { strays: 0.2, ..case.routing };
-        rig.require(&Setup::normal(Case { routing, saves, ..case }), Choice::default().kernel(kernel))?;
+        rig.require(
+            &Setup::normal(Case { routing, saves, ..case }),
+            Choice::default().kernel(kernel).split(Split::None),
+        )?;
     }
     rig.forget_operands();
     Ok(())

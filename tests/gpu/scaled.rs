@@ -2,7 +2,7 @@
 
 use falchion::{Choice, DataType, Gemm, Instance, Kernel, Kind, Layout, Quantise, ScaledMatrix, Scales, Shape, Split};
 use falchion_profiler::engine::element::round_to;
-use falchion_profiler::engine::gemm::{BlockScales, Case, Operand};
+use falchion_profiler::engine::gemm::{BlockScales, Case, Halves, Operand};
 use falchion_profiler::engine::grouped::{self, Given};
 use fastrand::Rng;
 
@@ -77,6 +77,10 @@ fn check_kernel(rig: &Rig, kernel: &'static Kernel) -> Result<()> {
     for n in [2 * 192, 2 * 448].into_iter().chain((instance.scales == Some(Scales::Lines)).then_some(2 * 137)) {
         let own = with_scales(&Case { n, ..ragged.clone() }, Scales::Squares, false);
         GATES.iter().try_for_each(|words| normal(own.clone().with_epilogue(words)?, Split::None))?;
+        // The second matrix lies before the first.
+        for words in quantising(&own).iter().filter(|words| words.contains("glu")) {
+            normal(Case { halves: Halves::UpFirst, ..own.clone().with_epilogue(words)? }, Split::None)?;
+        }
     }
     for (words, n) in quantising(&ragged).iter().flat_map(|words| [(words, 640), (words, 128), (words, 1152)]) {
         let own = Case { n, ..ragged.clone() }.with_epilogue(words)?;

@@ -76,6 +76,23 @@ def test_the_gradient_passes_the_rounding(device: str) -> None:
     assert_near(of_bias, grad.double().sum(0))
 
 
+def test_no_gradient_is_dropped_in_silence(device: str) -> None:
+    x, experts = uneven(4, 128, device=device).requires_grad_(), block_quantize(uneven(1, 8, 128, device=device))
+    matrix, offs = BlockScaled(experts.codes[0], experts.scales[0]), torch.tensor([4], dtype=torch.int32, device=device)
+    for y in (falchion.grouped_mm(x, experts, offs=offs), scaled_linear(block_quantize(x), matrix)):
+        with pytest.raises(NotImplementedError, match="no gradient"):
+            (y.sum() + x.sum()).backward()
+
+
+@pytest.mark.gpu
+def test_a_converted_block_is_tuned() -> None:
+    block, news = falchion.convert(GatedMLP(256, 384, device="cuda", dtype=BF16), "block_fp8"), []
+    with torch.no_grad():
+        falchion.tune(lambda: block(uneven(5, 256, device="cuda")), new_kernels=0, report=news.append)
+    falchion.tune(block, rows=7, new_kernels=0, report=news.append)
+    assert len(news) == 5 and all("scales=128x128" in it for it in news)
+
+
 @pytest.mark.parametrize("dtype", [BF16, torch.float16])
 def test_a_converted_block_stays_in_fp8(device: str, dtype: torch.dtype) -> None:
     dense = GatedMLP(256, 384, bias=True, device=device, dtype=dtype)

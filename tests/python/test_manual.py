@@ -11,7 +11,10 @@ ROOT = Path(__file__).parents[2]
 NEEDS_GPU = ("falchion.tune", "reduce-overhead")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/weights.md", "docs/recipes.md", "docs/block-fp8.md", "docs/experts.md"])
+@pytest.mark.parametrize(
+    "page",
+    ["README.md", "docs/python.md", "docs/weights.md", "docs/recipes.md", "docs/block-fp8.md", "docs/experts.md"],
+)
 def test_examples_run(device: str, page: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
     assert blocks

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from timing import in_turns, print_heading, print_row
+from timing import in_bursts, print_heading, print_row
 from torch import Tensor
 
 import falchion
@@ -74,7 +74,7 @@ def microseconds(rivals: Sequence[tuple[Layer, Sequence[Inputs]]], repeats: int)
         with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
             for inputs in [*sets] * repeats:
                 layer(*inputs)
-    return [1e6 * seconds / (repeats * SETS) for seconds in in_turns([graph.replay for graph in graphs], TURNS)]
+    return [1e6 * seconds / (repeats * SETS) for seconds in in_bursts(graphs, TURNS)]
 
 
 def measure(group: str, sizes: Sequence[int], theirs: Layer) -> dict[str, list[float]]:

@@ -21,6 +21,21 @@ def in_turns(rivals: Sequence[Callable[[], object]], turns: int, *, host_only: b
     return [statistics.median(own[1:]) for own in times]
 
 
+def in_bursts(graphs: Sequence[torch.cuda.CUDAGraph], turns: int) -> list[float]:
+    """The same on the GPU's clock, with rests that keep it from throttling, as the profiler's default method has."""
+    times: list[list[float]] = [[] for _ in graphs]
+    for _ in range(turns):
+        for graph, own in zip(graphs, times, strict=True):
+            marks = []
+            for _ in range(2):
+                graph.replay()
+                marks.append(torch.cuda.current_stream().record_event(torch.cuda.Event(enable_timing=True)))
+            torch.cuda.synchronize()
+            own.append(marks[0].elapsed_time(marks[1]) / 1e3)
+            time.sleep(3 * own[-1])
+    return [statistics.median(own) for own in times]
+
+
 def print_heading(what: str, unit: str) -> None:
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     print(f"{what:44} {'PyTorch, ' + unit:>12} {'falchion, ' + unit:>13} {'speed-up':>9}")

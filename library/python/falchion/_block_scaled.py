@@ -82,7 +82,7 @@ def block_quantize(x: Tensor, block: tuple[int, int] = (1, BLOCK)) -> BlockScale
     check_tensor("x", x)
     if block not in ((1, BLOCK), (BLOCK, BLOCK)):
         raise ValueError(f"argument `block`: it is {block!r}, but it must be (1, {BLOCK}) or ({BLOCK}, {BLOCK})")
-    return BlockScaled(*BLOCK_QUANTIZE(x.detach() if x.requires_grad else x, block[0]))
+    return BlockScaled(*BLOCK_QUANTIZE(x, block[0]))
 
 
 def allocate(x: Tensor, height: int) -> tuple[Tensor, Tensor]:

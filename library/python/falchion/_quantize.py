@@ -25,6 +25,8 @@ def quantize(
     if word == "block_fp8":
         if group_size not in (None, BLOCK):
             raise ValueError(f"argument `group_size`: block_fp8 has blocks of {BLOCK} x {BLOCK}; leave it out")
-        return block_quantize(weight if weight.dtype in HALVES else weight.to(torch.bfloat16), (BLOCK, BLOCK))
+        return block_quantize(
+            weight.detach().to(weight.dtype if weight.dtype in HALVES else torch.bfloat16), (BLOCK, BLOCK)
+        )
     size = 0 if group_size is None else _checkpoints.group_code(group_size)
     return packed(Recipe("nearest", word, group_size=size, is_symmetric=bool(symmetric)), weight=weight)

@@ -51,8 +51,8 @@ def scaled_linear(
     code = _activation.gating(activation, gate).code
     if up is not None and gate != "halves":
         raise ValueError('argument `up`: it is the second half of a gate\'s rows; give gate="halves"')
-    rows, dtype = activations("x", x, out_dtype)
     source = x if isinstance(x, Tensor) and needs_gradient(x) else None
+    rows, dtype = activations("x", x if source is None else source.detach(), out_dtype)
     second = (None, None) if up is None else (up.codes, up.scales)
     args = rows.codes, rows.scales, weight.codes, weight.scales, *second, bias, residual, source, code, gate, dtype
     return BlockScaled(*QUANTIZING_LINEAR(*args)) if dtype == E4M3 else SCALED_LINEAR(*args)

@@ -27,8 +27,8 @@ class Product(NamedTuple):
     # The first and the last m, in place of its own.
     rows: tuple[int, int] | None = None
     weights: str | None = None
-    # Its words, as the profiler has them.
-    gate: str | None = None
+    # Its epilogue's words, as the profiler has them.
+    epilogue: str | None = None
     # The blocks of B's scales.
     scales: str | None = None
 
@@ -95,7 +95,8 @@ def of_function(work: Callable[[], object]) -> list[Product]:
             scales = None
             if "blocks:b" in matrices:
                 scales = blocks_word(matrices["blocks:b"].rows != b.columns)
-                gate = "+".join(filter(None, [gate, "quantised" * ("blocks:d" in matrices)])) or None
+            if "blocks:d" in matrices:
+                d, gate = d._replace(dtype="bf16"), f"{gate}_quantised" if gate else "quantised"
             products.append(Product(a, b, d, options.precision, None, weights, gate, scales))
     return list(dict.fromkeys(products))
 

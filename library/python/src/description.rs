@@ -231,3 +231,17 @@ pub struct Options {
     pub custom: Option<String>,
     pub scalars: Vec<(String, f64)>,
 }
+
+/// All of an operation.
+pub struct Description {
+    pub form: Form,
+    /// In the order of a call's addresses.
+    pub operands: Vec<(Word<Role>, Matrix)>,
+    pub options: Options,
+}
+
+impl Description {
+    pub fn position(&self, role: &Role) -> Option<usize> {
+        self.operands.iter().position(|operand| operand.0.0 == *role)
+    }
+}

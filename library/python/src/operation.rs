@@ -9,7 +9,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::call::Call;
-use crate::description::{self, Form, Options, Role, Word};
+use crate::description::{self, Description, Form, Options, Role, Word};
 use crate::error::exception;
 use crate::handles;
 
@@ -24,18 +24,13 @@ pub fn set_max_sms(count: u32) -> u32 {
 
 /// An operation that is ready for any addresses.
 #[pyclass(frozen, module = "falchion._native")]
-pub struct Operation {
-    pub form: Form,
-    /// In the order of a call's addresses.
-    pub operands: Vec<(Word<Role>, description::Matrix)>,
-    pub options: Options,
-}
+pub struct Operation(Description);
 
 #[pymethods]
 impl Operation {
     #[new]
     fn new(form: Form, operands: Vec<(Word<Role>, description::Matrix)>, options: Options) -> Self {
-        Self { form, operands, options }
+        Self(Description { form, operands, options })
     }
 
     /// Enqueues it and returns 0, or else returns the bytes of workspace that it needs.
@@ -59,7 +54,7 @@ impl Operation {
         // workspace that it allocated. PyTorch reuses their memory only after that stream's work.
         let run = || unsafe {
             handles::on_stream(device, stream, |handle, stream| {
-                Call { operation: self, addresses: &addresses, choice, handle, stream, workspace }.run()
+                Call { operation: &self.0, addresses: &addresses, choice, handle, stream, workspace }.run()
             })
         };
         py.detach(run).map_err(exception)
@@ -67,15 +62,11 @@ impl Operation {
 }
 
 impl Operation {
-    pub fn position(&self, role: &Role) -> Option<usize> {
-        self.operands.iter().position(|operand| operand.0.0 == *role)
-    }
-
     fn check(&self, addresses: &[u64]) -> PyResult<()> {
-        if addresses.len() != self.operands.len() {
+        if addresses.len() != self.0.operands.len() {
             return Err(PyValueError::new_err("the operation needs one address for each operand"));
         }
-        let mut stored = self.operands.iter().zip(addresses).filter(|(operand, _)| operand.0.0 != Role::Unstored);
+        let mut stored = self.0.operands.iter().zip(addresses).filter(|(operand, _)| operand.0.0 != Role::Unstored);
         match stored.any(|(operand, &at)| at == 0 && !operand.1.shape().is_empty()) {
             true => Err(PyValueError::new_err("a tensor has elements but no memory; its storage was freed")),
             false => Ok(()),

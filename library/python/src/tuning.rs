@@ -24,19 +24,19 @@ pub struct Product {
     rows: Option<(usize, usize)>,
     weights: Option<Word<Weights>>,
     /// Its epilogue's words. A gate's D has half the columns.
-    gate: Option<String>,
+    epilogue: Option<String>,
     scales: Option<Word<Scales>>,
 }
 
 impl Product {
     fn problem(&self) -> Problem {
-        let is_gated = self.gate.as_ref().is_some_and(|words| words.contains("glu"));
+        let is_gated = self.epilogue.as_ref().is_some_and(|words| words.contains("glu"));
         let sizes = [self.d.rows, self.d.columns * (1 + usize::from(is_gated)), self.a.columns];
         let [a, b, d] = [self.a, self.b, self.d].map(|matrix| (matrix.dtype.0, matrix.layout.0));
         let problem = Problem::gemm(sizes, a, b, d).batch_count(self.d.batch_count).precision(self.precision.0);
         let problem = self.weights.into_iter().fold(problem, |problem, Word(weights)| problem.weights(weights));
         let problem = self.scales.into_iter().fold(problem, |problem, Word(blocks)| problem.scales(blocks));
-        let problem = self.gate.as_deref().into_iter().fold(problem, Problem::epilogue);
+        let problem = self.epilogue.as_deref().into_iter().fold(problem, Problem::epilogue);
         self.rows.into_iter().fold(problem, |problem, (first, last)| problem.m_range(first..=last))
     }
 }

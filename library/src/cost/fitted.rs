@@ -162,11 +162,13 @@ constants! {
     /// Of promoting fp8 accumulators.
     promotion_slowdown = 1.12;
     /// The same with block scales.
-    block_scale_slowdown = 1.22;
+    block_scale_slowdown = 1.17;
     /// The same with a scale for each column.
     column_scale_slowdown = 1.96;
-    /// What two warpgroups lose for each instruction, since each waits for its own before it scales them.
-    scaling_wait_clocks = 26.5;
+    /// What 128 rows lose for each instruction while they are scaled.
+    scaling_wait_clocks = 15.0;
+    /// More for each run of columns that has a scale of its own.
+    span_clocks = 2.9;
     /// Of passing A through registers.
     gathering_slowdown = 1.09;
     /// Of a third warpgroup, which breaks near ties in favour of two.

@@ -228,13 +228,11 @@ impl<'a> Model<'a> {
             _ if self.instance.warps.m > 8 => c.third_consumer_slowdown,
             _ => 1.0,
         };
-        let pieces = f64::from(self.instance.tile.n.div_ceil(self.plan.kernel.instruction().n));
-        // A third warpgroup fills the others' waits.
-        let waits = when(self.instance.scales.is_some() && self.instance.warps.m <= 8, pieces * m / 128.0);
-        let clocks = self
-            .instance
-            .weights
-            .map_or(clocks * slowdown + waits * c.scaling_wait_clocks, |weights| self.quantised_clocks(weights));
+        // The runs of columns that share a scale.
+        let spans = n / f64::from(1 << (self.plan.kernel.instruction().n | Scales::DEPTH).trailing_zeros());
+        let scaling = when(self.instance.scales.is_some(), c.scaling_wait_clocks + c.span_clocks * spans) * m / 128.0;
+        let clocks =
+            self.instance.weights.map_or(clocks * slowdown + scaling, |weights| self.quantised_clocks(weights));
         let clocks = norm(c.sm_norm, [self.crowd * clocks, c.wgmma_latency_clocks]);
         k / instruction_k * clocks / (c.wgmma_clocks_per_us * self.speed)
     }

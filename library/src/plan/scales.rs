@@ -19,7 +19,7 @@ pub fn check_scales(kernel: &Kernel, problem: &Problem) -> Result<(), Refusal> {
         return Err(Refusal::Limit("it has one scale for 128 columns of its B; use a kernel with `scales: 1x128`"));
     }
     let apart = pairing(kernel, problem).filter(|&pairing| pairing != Pairing::Adjacent && problem.up.is_none());
-    let is_in_b = rules::paired_side(kernel.instance()) == Some(1);
+    let is_in_b = problem.n > 0 && rules::paired_side(kernel.instance()) == Some(1);
     if apart.is_some_and(|pairing| is_in_b && !pairing.distance(problem.n as usize).is_multiple_of(SPAN_PAIRS)) {
         return Err(Refusal::Limit(
             "its tiles would straddle the second half's blocks; use a kernel with `scales: 1x128`",
@@ -36,8 +36,9 @@ impl Plan {
             let Some(scales) = [problem.a, problem.b][side].scales else { return ScaleLoads::default() };
             let pairing = self.pairing().filter(|_| rules::paired_side(self.kernel.instance()) == Some(side));
             let distance = pairing.map_or(1, |pairing| pairing.distance([problem.m, problem.n][side] as usize) as u32);
+            let [first, second] = bindings.scales[side];
             ScaleLoads {
-                halves: bindings.scales[side],
+                halves: if self.is_reversed(bindings) { [second, first] } else { [first, second] },
                 pair_run: Divisor::new(distance),
                 pair_gap: if pairing.is_some() && problem.up.is_some() { 0 } else { distance },
                 height_log2: scales.height().ilog2(),

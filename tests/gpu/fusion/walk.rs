@@ -1,6 +1,6 @@
 //! The sizes and options that one kernel's epilogue is checked at, whatever its kind.
 
-use falchion::{Choice, Instance, Kernel, Kind, Layout, Split};
+use falchion::{Choice, Instance, Kernel, Kind, Layout, Scales, Split};
 use falchion_profiler::engine::gemm::{Case, Operand};
 use falchion_profiler::engine::grouped::{self, Given};
 use falchion_profiler::engine::spgemm::Sparse;
@@ -24,6 +24,8 @@ impl<'a> Subject<'a> {
         let instance @ Instance { tile, cluster, layouts, .. } = kernel.instance();
         let [m, n, k] = [tile.m * cluster.m, tile.n * cluster.n, tile.k * cluster.k].map(u64::from);
         let block = if layouts.d == Layout::Row { [m, n, k] } else { [n, m, k] };
+        // Its tiles cannot straddle the blocks of a second half.
+        let run = if instance.scales == Some(Scales::Squares) { run.max(128) } else { run };
         Self { rig, instance, pinned: Choice::default().kernel(kernel), run, block }
     }
 

@@ -15,8 +15,12 @@ static falchion_matrix fresh(falchion_type dtype, size_t elements) {
 }
 static int32_t *integers(void) { return (int32_t *)fresh(FALCHION_S32, 0).data; }
 static int says(falchion_status status, const char *text) { return status == FALCHION_INVALID_ARGUMENT && strstr(falchion_last_error(), text); }
+static falchion_handle *counting(void) {
+  mock.launches = 0;
+  return handle;
+}
 #define START(kind, it) falchion_##kind it; assert(falchion_##kind##_init(&it, sizeof it) == FALCHION_OK)
-#define RUN(kind, it) (mock.launches = 0, falchion_##kind##_run_on(handle, &it, NULL, NULL, 0))
+#define RUN(kind, it) falchion_##kind##_run_on(counting(), &it, NULL, NULL, 0)
 
 static void block_scales(void) {
   START(quantise, x);
@@ -28,7 +32,7 @@ static void block_scales(void) {
   it.m = TOKENS, it.n = 2 * WIDTH, it.k = HIDDEN, it.a = x.codes, it.b = fresh(FALCHION_E4M3, 0), it.d = fresh(FALCHION_BF16, 0);
   it.b.layout = FALCHION_COLUMN_MAJOR, it.blocks.a = x.scales, it.blocks.b = fresh(FALCHION_F32, 0);
   assert(says(RUN(gemm, it), "`blocks.b_rows`"));
-  it.blocks.b_rows = 128, assert(RUN(gemm, it) == FALCHION_OK && strstr(mock.last_kernel, "b1x128"));
+  it.blocks.b_rows = 128, assert(RUN(gemm, it) == FALCHION_OK && strstr(mock.last_kernel, "x128_t"));
   it.flags = FALCHION_GATED, it.activation = FALCHION_SILU, it.d.dtype = FALCHION_E4M3, it.blocks.d = fresh(FALCHION_F32, 0);
   assert(RUN(gemm, it) == FALCHION_OK && strstr(mock.last_kernel, "quantise"));
   it.blocks.b.data = NULL, assert(says(RUN(gemm, it), "`blocks`"));

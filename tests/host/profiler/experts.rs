@@ -21,7 +21,9 @@ fn a_kernel_for_square_blocks_leaves_out_other_weights() {
 
 #[test]
 fn a_layer_counts_both_products_of_each_choice() {
-    let rows = desk().plan("--spec=own.yaml --operation=moe --tokens=10 --hidden=64 --width=32 --experts=4 --top_k=3");
+    let (desk, sizes) = (desk(), "--tokens=10 --hidden=64 --width=32 --experts=4 --top_k=3");
+    desk.run(&format!("--mode=dry_run --spec=own.yaml --operation=moe {sizes} --output=run"));
+    let rows = desk.rows("run.moe.csv");
     assert!(!rows.is_empty());
     for row in rows {
         assert_eq!(["tokens", "top_k", "epilogue"].map(|name| &row[name]), ["10", "3", "swiglu"]);

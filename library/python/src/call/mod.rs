@@ -9,12 +9,11 @@ use falchion::{
     PackedMatrix, Quantise, Result, ScaledMatrix, SparseMatrix, Workspace,
 };
 
-use crate::description::{self, Form, Geometry, Options, Packing, Role, Word};
-use crate::operation::Operation;
+use crate::description::{self, Description, Form, Geometry, Options, Packing, Role, Word};
 
-/// Only [`Operation::run`] makes one, whose caller vouches for the addresses.
+/// Only `Operation::run` makes one, whose caller vouches for the addresses.
 pub struct Call<'a> {
-    pub operation: &'a Operation,
+    pub operation: &'a Description,
     pub addresses: &'a [u64],
     pub choice: Choice,
     pub handle: &'a Handle,
@@ -125,7 +124,7 @@ impl<'a> Call<'a> {
     }
 
     fn gemm(&self, mut gemm: Gemm<'a>) -> Gemm<'a> {
-        let Operation { operands, options, .. } = self.operation;
+        let Description { operands, options, .. } = self.operation;
         for (Word(role), _) in operands {
             gemm = match role {
                 Role::C => gemm.add(options.beta, self.input(role)),
@@ -154,7 +153,7 @@ impl<'a> Call<'a> {
     }
 
     fn conv<const RANK: usize>(&self, geometry: &Geometry<RANK>) -> Conv<'a> {
-        let Operation { operands, options, .. } = self.operation;
+        let Description { operands, options, .. } = self.operation;
         let pass = match geometry.conv_kind.0 {
             ConvKind::Fprop => Conv::fprop,
             ConvKind::Dgrad => Conv::dgrad,
