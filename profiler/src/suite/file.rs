@@ -64,10 +64,24 @@ pub fn read(path: impl AsRef<Path>) -> Result<Suite> {
     SuiteFile::open(path.as_ref(), None)?.suite(&[])
 }
 
+/// Whether the last row is labelled as a spreadsheet's total, and has the sum of some column.
+fn ends_with_total(rows: &[table::Row]) -> bool {
+    let [others @ .., last] = rows else { return false };
+    let number = |row: &table::Row, column: usize| crate::argument::whole(&row.cells[column]).ok();
+    let is_sum = |column| {
+        let sum: Option<i128> = others.iter().map(|row| number(row, column)).sum();
+        sum.is_some_and(|sum| sum > 0 && number(last, column) == Some(sum))
+    };
+    last.cells.iter().any(|cell| is_spelt(cell, "total")) && (0..last.cells.len()).any(is_sum)
+}
+
 impl<'p> SuiteFile<'p> {
     /// Reads the rows of the kind `wanted`, or of those that the file shows.
     pub fn open(path: &'p Path, wanted: Option<OperationKind>) -> Result<Self> {
-        let table = Table::read(path, &own_columns(wanted.as_ref().map_or(kind::ALL, std::slice::from_ref)))?;
+        let mut table = Table::read(path, &own_columns(wanted.as_ref().map_or(kind::ALL, std::slice::from_ref)))?;
+        if ends_with_total(&table.rows) {
+            table.rows.pop();
+        }
         let (file, usual) = (path.display(), wanted.unwrap_or_else(|| infer(&table)));
         let mut kinds = Vec::new();
         let mut rows = Vec::new();

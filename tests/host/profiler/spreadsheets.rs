@@ -39,6 +39,20 @@ fn a_test_list_takes_decimal_commas_and_exponents() {
 }
 
 #[test]
+fn a_total_is_no_problem() {
+    let desk = Desk::new();
+    let runs = |last: &str| {
+        desk.write("s.csv", format!("group,m,n,k\na,8,64,64\nb,16,64,128\n{last}\n"));
+        desk.run("--mode=dry_run --suite=s.csv --A=bf16:row --B=bf16:column --D=bf16:row")
+            .succeeds()
+            .out
+            .matches(": not_run\n")
+            .count()
+    };
+    assert_eq!(["Total,24,128,192", "TOTAL,24,,", "total,8,64,64", "c,24,128,192"].map(runs), [2, 2, 3, 3]);
+}
+
+#[test]
 fn a_suite_keeps_its_names_and_reads_its_own_output() {
     let desk = Desk::simulated();
     let rows = ["QKV", "+A1", "qkv"].map(|group| format!("{group};1,6E+01;64;6.4e1;BF16:row;bf16:column;bf16:row\n"));
