@@ -1,6 +1,7 @@
 """Checks that name the argument. None reads a tensor's elements, so they all work while tracing."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -54,7 +55,14 @@ def check_dimensions(name: str, tensor: Tensor, least: int, most: int | None = N
         raise ValueError(f"argument `{name}`: it has {tensor.dim()} dimensions, but it must have {wanted}")
 
 
-def check_shape(name: str, tensor: Tensor | None, *allowed: Sequence[int]) -> None:
+class Shaped(Protocol):
+    """A tensor, or quantised weights."""
+
+    @property
+    def shape(self) -> Sequence[int]: ...
+
+
+def check_shape(name: str, tensor: Shaped | None, *allowed: Sequence[int]) -> None:
     if tensor is not None and not any(tuple(tensor.shape) == tuple(shape) for shape in allowed):
         wanted = " or ".join(str(list(shape)) for shape in allowed)
         raise ValueError(f"argument `{name}`: its shape is {list(tensor.shape)}, but it must be {wanted}")

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from falchion import _activation
-from falchion._block_scaled import E4M3, BlockScaled, new_scaled
+from falchion._block_scaled import E4M3, BlockScaled
 from falchion._checks import (
     HALVES,
     check_depth,
@@ -21,7 +22,7 @@ from falchion._checks import (
 from falchion._description import Call, Form, Options, operand, per_column
 from falchion._matmul import MATMUL
 from falchion._operator import Context, Gradient, Operator
-from falchion._scaled_linear import activations, computed_type, result_operands
+from falchion._scaled_linear import activations, computed_type, new_result, result_operands
 from falchion._weights import Weight, check_weight, expert_parts, transposed
 
 
@@ -115,7 +116,7 @@ def allocate(*args: Any) -> Tensor | tuple[Tensor, Tensor]:  # noqa: ANN401
         check_dtype("indices", it.indices.dtype, [torch.int32])
         check_dimensions("indices", it.indices, 1, 1)
     shape = (it.mat_a if it.indices is None else it.indices).shape[0], _activation.gated_width("mat_b", n, it.gate)
-    return new_scaled(it.mat_a, shape) if it.out_dtype == E4M3 else it.mat_a.new_empty(shape, dtype=it.out_dtype)
+    return new_result(it.mat_a, shape, it.out_dtype)
 
 
 def lower(result: Tensor | tuple[Tensor, Tensor], *args: Any) -> Call:  # noqa: ANN401
@@ -147,7 +148,7 @@ def backward(ctx: Context, grad: Tensor) -> tuple[Tensor | None, ...]:
         raise NotImplementedError("a grouped_mm that is quantised, gathered or activated has no gradient; moe has one")
     of_a = of_bias = None
     if needs.mat_a:
-        is_unused = (torch.arange(a.shape[0], device=a.device)[:, None] >= offs).all(1, keepdim=True)
+        is_unused = torch.arange(a.shape[0], device=a.device)[:, None] >= F.pad(offs, (1, 0)).max()
         of_a = grouped_mm(grad, weight, offs=offs).masked_fill(is_unused, 0)
     if needs.bias:
         of_bias = ALONG_K(grad.new_ones(grad.shape[0], 8)[:, :1].mT, grad, offs)

@@ -24,7 +24,7 @@ from falchion._matmul import MATMUL, OUTER_SUM
 from falchion._operator import Context, Gradient, Operator, deliver, needs_gradient, save_factors
 from falchion._packed import PackedWeight, as_b, describe
 from falchion._scaled_linear import scaled_linear
-from falchion._weights import Weight, tensor_in
+from falchion._weights import Weight, autocast, tensor_in
 
 
 def linear(
@@ -55,7 +55,7 @@ def linear(
         check_tensor("residual", residual)
     if out is None and _gpu.is_autocasting():
         x, bias = _gpu.autocast(x), _gpu.autocast(bias)
-        weight = _gpu.autocast(weight) if isinstance(weight, Tensor) else weight
+        weight = autocast(weight)
         # A residual stream keeps its precision, as it would beside PyTorch's layer.
         if residual is not None and residual.dtype != x.dtype:
             return add("residual", linear(x, weight, bias, activation=activation), residual)

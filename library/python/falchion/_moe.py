@@ -19,7 +19,7 @@ from falchion._checks import (
 from falchion._description import Call, Form, Operand, Options, as_rows, operand
 from falchion._operator import Context, Gradient, Operator, needs_gradient
 from falchion._routing import as_ids, check_weights
-from falchion._weights import Weight, expert_parts, transposed
+from falchion._weights import Weight, autocast, expert_parts, transposed
 
 
 def moe(
@@ -45,19 +45,14 @@ def moe(
     check_optional("gate_up_bias", gate_up_bias)
     check_optional("down_bias", down_bias)
     code = _activation.gating(activation, "halves").code
+    if _gpu.is_autocasting():
+        x, gate_up_bias, down_bias = _gpu.autocast(x), _gpu.autocast(gate_up_bias), _gpu.autocast(down_bias)
+        gate_up, down, topk_weights = autocast(gate_up), autocast(down), topk_weights.float()
     *first, first_packing = expert_parts("gate_up", gate_up)
     *second, second_packing = expert_parts("down", down)
     experts, _, width = down.shape
-    for name, weight, sides in (("down", down, (x.shape[-1], width)), ("gate_up", gate_up, (2 * width, x.shape[-1]))):
-        if tuple(weight.shape) != (experts, *sides):
-            raise ValueError(
-                f"argument `{name}`: its shape is {list(weight.shape)}, but it must be {[experts, *sides]}"
-            )
-    if _gpu.is_autocasting():
-        x, gate_up_bias, down_bias = _gpu.autocast(x), _gpu.autocast(gate_up_bias), _gpu.autocast(down_bias)
-        topk_weights = topk_weights.float()
-        for own, weight in ((first, gate_up), (second, down)):
-            own[0] = _gpu.autocast(weight) if isinstance(weight, Tensor) else own[0]
+    check_shape("down", down, (experts, x.shape[-1], width))
+    check_shape("gate_up", gate_up, (experts, 2 * width, x.shape[-1]))
     tensors = x, *first, *second, as_ids(topk_ids), topk_weights, gate_up_bias, down_bias
     args = *tensors, code, bool(interleaved), first_packing, second_packing, experts, width
     is_dense = isinstance(gate_up, Tensor) and isinstance(down, Tensor)

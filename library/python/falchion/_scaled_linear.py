@@ -22,6 +22,7 @@ from falchion._checks import (
 from falchion._description import Call, Operand, Options, as_rows, operand, per_column
 from falchion._matmul import MATMUL
 from falchion._operator import Context, Gradient, Operator, needs_gradient
+from falchion._weights import dense_b
 
 RESULT_TYPES = (*HALVES, torch.float32, E4M3)
 
@@ -76,6 +77,10 @@ def computed_type(out_dtype: torch.dtype) -> torch.dtype:
     return torch.bfloat16 if out_dtype == E4M3 else out_dtype
 
 
+def new_result(like: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor | tuple[Tensor, Tensor]:
+    return new_scaled(like, shape) if dtype == E4M3 else like.new_empty(shape, dtype=dtype)
+
+
 def result_operands(result: Tensor | tuple[Tensor, Tensor]) -> dict[str, Operand | None]:
     tensors = [result] if isinstance(result, Tensor) else result
     return {role: operand(as_rows(it)) for role, it in zip(("d", "blocks:d"), tensors, strict=False)}
@@ -109,7 +114,7 @@ def allocate(*args: Any) -> Tensor | tuple[Tensor, Tensor]:  # noqa: ANN401
     for name, tensor, whole in (("bias", it.bias, (n,)), ("residual", it.residual, shape)):
         check_same_dtype(name, tensor, computed_type(it.out_dtype), "the result")
         check_expands(name, tensor, whole)
-    return new_scaled(it.x, shape) if it.out_dtype == E4M3 else it.x.new_empty(shape, dtype=it.out_dtype)
+    return new_result(it.x, shape, it.out_dtype)
 
 
 def lower(result: Tensor | tuple[Tensor, Tensor], *args: Any) -> Call:  # noqa: ANN401
@@ -117,10 +122,8 @@ def lower(result: Tensor | tuple[Tensor, Tensor], *args: Any) -> Call:  # noqa: 
     operands = {
         "a": operand(as_rows(it.x)),
         "blocks:a": operand(as_rows(it.x_scales)),
-        "b": operand(it.weight.mT),
-        "blocks:b": operand(it.scales),
-        "up": None if it.up is None else operand(it.up.mT),
-        "blocks:up": None if it.up_scales is None else operand(it.up_scales),
+        **dense_b("b", it.weight, it.scales),
+        **dense_b("up", it.up, it.up_scales),
         "bias": per_column(it.bias),
         "c": None if it.residual is None else operand(as_rows(it.residual.expand_as(d))),
         **result_operands(result),

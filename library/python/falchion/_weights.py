@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from falchion import _gpu
 from falchion._block_scaled import BlockScaled
 from falchion._checks import check_tensor
 from falchion._description import Operand, Packing, operand
@@ -15,6 +16,11 @@ Weight = Tensor | PackedWeight | BlockScaled
 def check_weight(name: str, weight: object) -> None:
     if not isinstance(weight, (PackedWeight, BlockScaled)):
         check_tensor(name, weight)
+
+
+def autocast(weight: Weight) -> Weight:
+    """Quantised weights have no type to cast."""
+    return _gpu.autocast(weight) if isinstance(weight, Tensor) else weight
 
 
 def parts(weight: Weight) -> tuple[Tensor, Tensor | None, str | None]:
@@ -38,11 +44,19 @@ def expert_parts(name: str, weight: Weight) -> tuple[Tensor, Tensor | None, str 
     return parts(weight)
 
 
+def dense_b(role: str, data: Tensor | None, scales: Tensor | None) -> dict[str, Operand | None]:
+    """The operands of unpacked weights as a product's B."""
+    return {
+        role: None if data is None else operand(data.mT),
+        f"blocks:{role}": None if scales is None else operand(scales),
+    }
+
+
 def transposed(
     role: str, data: Tensor, scales: Tensor | None, packing: str | None, shape: Sequence[int]
 ) -> tuple[dict[str, Operand | None], Packing | None]:
     """The operands of those parts as a product's B, and what its packing is."""
     if packing is None:
-        return {role: operand(data.mT), f"blocks:{role}": None if scales is None else operand(scales)}, None
+        return dense_b(role, data, scales), None
     described = describe(packing, shape, False)
     return {role: as_b(data, described)}, described

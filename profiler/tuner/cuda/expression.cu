@@ -20,25 +20,6 @@ struct Instruction {
     View source;
 };
 
-struct Estimates {
-    View values;
-    double* errors;  // Laid out alike.
-
-    __device__ Estimate at(u64 batch, u64 row, u64 column) const {
-        const Place place = place_at(values, batch, row, column);
-        return {load(values, place), errors[offset_of(values, place)]};
-    }
-
-    __device__ void set(u64 batch, u64 row, u64 column, Estimate estimate) const {
-        const Place place = place_at(values, batch, row, column);
-        store(values, place, estimate.value);
-        errors[offset_of(values, place)] = estimate.error;
-    }
-
-    __device__ u64 rows() const { return values.row_major ? values.lines : values.line_length; }
-    __device__ u64 columns() const { return values.row_major ? values.line_length : values.lines; }
-};
-
 struct Outcome {
     Estimates target;
     u64 members;

@@ -61,6 +61,25 @@ struct Estimate {
     double error;
 };
 
+struct Estimates {
+    View values;
+    double* errors;  // Laid out alike.
+
+    __device__ Estimate at(u64 batch, u64 row, u64 column) const {
+        const Place place = place_at(values, batch, row, column);
+        return {load(values, place), errors[offset_of(values, place)]};
+    }
+
+    __device__ void set(u64 batch, u64 row, u64 column, Estimate estimate) const {
+        const Place place = place_at(values, batch, row, column);
+        store(values, place, estimate.value);
+        errors[offset_of(values, place)] = estimate.error;
+    }
+
+    __device__ u64 rows() const { return values.row_major ? values.lines : values.line_length; }
+    __device__ u64 columns() const { return values.row_major ? values.line_length : values.lines; }
+};
+
 __device__ double broadcast(const View& vector, u64 batch, u64 row, u64 column, double absent) {
     if (vector.address == 0) return absent;
     const Place place = place_at(vector, 0, row, column);

@@ -27,27 +27,10 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS) round_to_blocks(cons
     });
 }
 
-// Expected values, and the errors that they are allowed, which are laid out alike.
-struct Expectation {
-    View values;
-    double* allowed;
-
-    __device__ Estimate at(u64 batch, u64 row, u64 column) const {
-        const Place place = place_at(values, batch, row, column);
-        return {load(values, place), allowed[offset_of(values, place)]};
-    }
-
-    __device__ void set(u64 batch, u64 row, u64 column, Estimate estimate) const {
-        const Place place = place_at(values, batch, row, column);
-        store(values, place, estimate.value);
-        allowed[offset_of(values, place)] = estimate.error;
-    }
-};
-
 struct QuantiseReference {
-    Expectation result;
-    Expectation codes;
-    Expectation scales;
+    Estimates result;
+    Estimates codes;
+    Estimates scales;
     u64 columns;
     double rounding;  // The relative error of the result before it is quantised, and the absolute one.
     double underflow;

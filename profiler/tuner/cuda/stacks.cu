@@ -15,8 +15,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS) pick_rows(const __gr
 }
 
 struct SumRows {
-    Expectation rows;
-    Expectation sums;
+    Estimates rows;
+    Estimates sums;
     View weights;
     const int* places;  // Of each token's choices; -1 for none.
     u64 top_k;

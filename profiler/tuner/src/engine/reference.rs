@@ -48,13 +48,14 @@ pub struct Reference {
     pub buffers: Vec<Buffer>,
 }
 
-/// A reference as the profiler's kernels see it: `Expectation` in `cuda/scales.cu`.
+/// A reference as the profiler's kernels see it: `Estimates` in `cuda/gemm_reference.cu`.
+#[derive(Clone, Copy)]
 #[repr(C)]
-pub(super) struct Expectation(View, u64);
+pub(super) struct Estimates(View, u64);
 
 impl Reference {
-    pub(super) fn expectation(&self) -> Expectation {
-        Expectation(self.expected.view(), self.allowed)
+    pub(super) fn estimates(&self) -> Estimates {
+        Estimates(self.expected.view(), self.allowed)
     }
 
     /// The part of it that `select` makes of each of its tensors.

@@ -12,7 +12,7 @@ use crate::engine::gemm::{self, Role};
 use crate::engine::gpu::Gpu;
 use crate::engine::grouped::gather::pick_rows;
 use crate::engine::measure::Accuracy;
-use crate::engine::reference::{Expectation, Expected, Operands, Reference};
+use crate::engine::reference::{Estimates, Expected, Operands, Reference};
 use crate::engine::tensor::{DeviceTensor, HostTensor, Tensor, View};
 use crate::engine::workload::Locate;
 
@@ -21,7 +21,7 @@ const PARAMETERS: [Role; 3] = [Role::B, Role::BlockScalesB, Role::Bias];
 
 #[repr(C)]
 struct SumRows {
-    expectations: [Expectation; 2],
+    estimates: [Estimates; 2],
     weights: View,
     places: u64,
     top_k: u64,
@@ -71,7 +71,7 @@ impl Case {
         }
         let (sums, places) = (Reference::allocate(gpu, self.tokens(), true)?, gpu.upload(&places)?);
         let parameter = SumRows {
-            expectations: [stacks[2].expectation(), sums.expectation()],
+            estimates: [stacks[2].estimates(), sums.estimates()],
             weights: find(WEIGHTS).view(),
             places: places.region().address,
             top_k: self.top_k,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Case, Halves, Operand, Role};
 use crate::engine::element::{least_positive, unit_roundoff};
 use crate::engine::gpu::{Buffer, Gpu};
-use crate::engine::reference::{Expectation, Expected, Operands, Reference};
+use crate::engine::reference::{Estimates, Expected, Operands, Reference};
 use crate::engine::tensor::{DeviceTensor, HostTensor, Tensor, View};
 use crate::engine::workload::Locate;
 use crate::engine::{Result, text};
@@ -42,7 +42,7 @@ struct ApplyScales {
 
 #[repr(C)]
 struct QuantiseReference {
-    expectations: [Expectation; 3],
+    estimates: [Estimates; 3],
     columns: u64,
     rounding: [f64; 2],
 }
@@ -130,8 +130,8 @@ impl Case {
 
     /// Enqueues what quantising makes of `result`, into the references of the codes and the scales.
     pub(super) fn quantise_on_device(&self, gpu: &Gpu, result: &Reference, targets: &[Reference]) -> Result<()> {
-        let expectations = [result, &targets[0], &targets[1]].map(Reference::expectation);
-        let parameter = QuantiseReference { expectations, columns: self.output().columns, rounding: self.rounding() };
+        let estimates = [result, &targets[0], &targets[1]].map(Reference::estimates);
+        let parameter = QuantiseReference { estimates, columns: self.output().columns, rounding: self.rounding() };
         gpu.launch_over(c"quantise_reference", targets[1].expected.tensor.elements(), &parameter)
     }
 

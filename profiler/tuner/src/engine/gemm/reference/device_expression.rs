@@ -6,7 +6,7 @@ use falchion_generator::__private::Step;
 use super::program::{Origin, Program};
 use crate::engine::gemm::tolerance::ErrorModel;
 use crate::engine::gpu::Gpu;
-use crate::engine::reference::Reference;
+use crate::engine::reference::{Estimates, Reference};
 use crate::engine::tensor::{Tensor, View};
 use crate::engine::workload::Locate;
 use crate::engine::{Error, Result};
@@ -31,13 +31,6 @@ struct Instruction {
     operands: [u64; 3],
     number: f64,
     source: View,
-}
-
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct Estimates {
-    values: View,
-    errors: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -68,12 +61,6 @@ struct Reducing {
     target: Estimates,
     reduction: u64,
     rounding: f64,
-}
-
-impl Reference {
-    fn estimates(&self) -> Estimates {
-        Estimates { values: self.expected.view(), errors: self.allowed }
-    }
 }
 
 impl Program<'_> {
