@@ -57,6 +57,7 @@ pub fn parts(design @ &Wgmma { instance, kernel }: &Wgmma) -> Vec<Part> {
         "multicast": multicast,
         "copies": roles.has_copiers,
         "gathers": copies.lines,
+        "by_lanes": copies.scales || copies.lines && kernel.mainloop.summation == Summation::ByWarps,
     });
     all.push(Part::new("mainloop/wgmma/pipeline.cuh.tera", pipeline));
     all.extend(mainloop(design, resources.instruction));
