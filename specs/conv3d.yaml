@@ -3,6 +3,8 @@ anchors:
   fprop: &fprop {operation: conv3d, conv_kind: fprop, arch: sm_90a, layouts: {a: row, b: column, d: row}}
   dgrad: &dgrad {operation: conv3d, conv_kind: dgrad, arch: sm_90a, layouts: {a: row, b: row, d: row}}
   wgrad: &wgrad {operation: conv3d, conv_kind: wgrad, arch: sm_90a, layouts: {a: column, b: row, d: row}}
+  tf32_dgrad: &tf32_dgrad {<<: *dgrad, types: {a: tf32}, layouts: {a: row, b: column, d: row}}
+  tf32_wgrad: &tf32_wgrad {<<: *wgrad, types: {a: tf32}, layouts: {a: column, b: column, d: column}}
 
 kernels:
   # Kernels that gather their operands themselves, for any geometry.
@@ -16,6 +18,11 @@ kernels:
   - {<<: *dgrad, family: simt, types: {a: f32}, tile: 128x64x8, warps: 2x2, stages: 4}
   - {<<: *wgrad, family: simt, types: {a: f32}, tile: 128x64x8, warps: 2x2, stages: 4}
 
+  # Depthwise layers.
+  - {<<: *fprop, family: direct, types: {a: [f16, bf16, f32]}, tile: 7x4x3, stages: 1}
+  - {<<: *dgrad, family: direct, types: {a: [f16, bf16, f32]}, tile: 7x4x3, stages: 1}
+  - {<<: *wgrad, family: direct, types: {a: [f16, bf16, f32]}, tile: 7x4x3, stages: 1}
+
   # Kernels that are fed by TMA, for channels that fill whole 16 bytes.
   - {<<: *fprop, types: {a: [f16, bf16]}, tile: [128x128x64, 128x64x64, 256x32x96]}
   - {<<: *fprop, types: {a: f16}, tile: 128x256x64, cluster: 2x1}
@@ -25,3 +32,5 @@ kernels:
   - {<<: *dgrad, types: {a: f16}, tile: 128x64x64}
   - {<<: *wgrad, types: {a: [f16, bf16]}, tile: [128x192x64, 64x96x64]}
   - {<<: *wgrad, types: {a: f16}, tile: 64x192x64}
+  - {<<: *tf32_dgrad, tile: [128x128x32, 256x64x32]}
+  - {<<: *tf32_wgrad, tile: [128x128x32, 192x64x32]}

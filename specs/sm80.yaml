@@ -9,6 +9,9 @@ anchors:
     operation: gemm
     arch: sm_80
     layouts: {a: row, b: column, d: row}
+  fprop: &fprop {operation: conv2d, conv_kind: fprop, arch: sm_80, layouts: {a: row, b: column, d: row}}
+  dgrad: &dgrad {operation: conv2d, conv_kind: dgrad, arch: sm_80, layouts: {a: row, b: row, d: row}}
+  wgrad: &wgrad {operation: conv2d, conv_kind: wgrad, arch: sm_80, layouts: {a: column, b: row, d: row}}
 
 kernels:
   - {<<: *any, types: {a: [f16, bf16]}, tile: 128x128x32, warps: 2x2, stages: 4}
@@ -21,3 +24,17 @@ kernels:
   - {<<: *k_major, types: {a: s8}, tile: 32x64x128, warps: 1x4, stages: 4}
   - {<<: *any, types: {a: f32}, tile: 128x128x8, warps: 2x2, stages: 4}
   - {<<: *any, types: {a: f64}, tile: 64x64x16, warps: 2x2, stages: 3}
+
+  # Convolutions: any geometry, then depthwise layers, then few channels in a group.
+  - {<<: *fprop, types: {a: [f16, bf16]}, tile: 128x64x32, warps: 4x1, stages: 3}
+  - {<<: *dgrad, types: {a: [f16, bf16]}, tile: 128x64x32, warps: 4x1, stages: 4}
+  - {<<: *wgrad, types: {a: [f16, bf16]}, tile: 64x128x32, warps: 2x2, stages: 3}
+  - {<<: *fprop, types: {a: [tf32, f32]}, tile: 64x32x16, warps: 2x2, stages: 4}
+  - {<<: *dgrad, types: {a: [tf32, f32]}, tile: 64x32x16, warps: 2x2, stages: 4}
+  - {<<: *wgrad, types: {a: [tf32, f32]}, tile: 64x32x16, warps: 2x2, stages: 4}
+  - {<<: *fprop, family: direct, types: {a: [f16, bf16, f32]}, tile: 7x2x7, stages: 1}
+  - {<<: *dgrad, family: direct, types: {a: [f16, bf16, f32]}, tile: 7x2x7, stages: 1}
+  - {<<: *wgrad, family: direct, types: {a: [f16, bf16, f32]}, tile: 7x2x7, stages: 1}
+  - {<<: *fprop, family: halo, types: {a: [f16, bf16]}, tile: 256x32x8, warps: 8x1, stages: 2}
+  - {<<: *dgrad, family: halo, types: {a: [f16, bf16]}, tile: 256x32x8, warps: 8x1, stages: 2}
+  - {<<: *wgrad, family: halo, types: {a: [f16, bf16]}, tile: 32x160x8, warps: 4x2, stages: 2}

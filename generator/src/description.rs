@@ -178,6 +178,8 @@ pub enum Addressing {
     Phases,
     /// A row is a block of dx's pixels, and a column a channel of one of them.
     Folds,
+    /// A row is a pixel of a region, and the columns are the channels of several groups.
+    Region,
 }
 
 /// How results reach memory.
@@ -201,6 +203,7 @@ pub struct DirectSink {
 pub enum Terms {
     /// With the names of A and B among the parameters.
     Trmm([&'static str; 2]),
+    Fprop,
     Dgrad,
 }
 

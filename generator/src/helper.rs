@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use falchion_core::params::{
     Combine, Compress, DgradReduction, FOLD_THREADS, FOLD_TYPES, Fold, GateRows, PASS_THREADS, PackWeights, Param,
-    Quantise, REDUCTION_IN_FLIGHT, REDUCTION_TEAM, ROUTE_THREADS, Repack, Route, SplitKReduction,
+    Quantise, REDUCTION_IN_FLIGHT, REDUCTION_TEAM, ROUTE_THREADS, Repack, Route, SplitKReduction, UNFOLDING_UNITS,
 };
 use falchion_core::weights::PACK_THREADS;
 use falchion_core::{Arch, DataType, Format, Helper, Instance, Kind, Reduction, SideData, rules, sparse};
@@ -103,11 +103,13 @@ fn fold(instance: &Instance) -> Option<Source> {
     Some(render::join(entry, arch, &all))
 }
 
-/// Aligns and transposes operands.
+/// Aligns, transposes and unfolds operands.
 pub fn repack(arch: Arch) -> Source {
     let entry = format!("repack_sm{}", arch.compute_capability());
     let mut all = parts::prelude(arch, Repack::LAYOUT);
     all.extend(["ptx/piece.cuh.tera", "kernel/repack_elements.cuh.tera"].map(Part::fixed));
+    all.push(Part::new("loader/spot.cuh.tera", json!({ "rank": 3, "has_plain_operand": false })));
+    all.push(Part::new("kernel/unfold.cuh.tera", json!({ "patch_units": UNFOLDING_UNITS })));
     all.push(Part::new("kernel/repack.cu.tera", json!({ "name": entry })));
     render::join(entry, arch, &all)
 }

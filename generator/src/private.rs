@@ -65,12 +65,13 @@ pub fn compile_cuda(name: &str, target: &str, text: &str) -> Result<Code, Error>
     Ok(Code { ptx: inflate(&entry.ptx_lzma), cubin: inflate(&entry.cubin_lzma) })
 }
 
-/// For a build script: writes the code of any CUDA source to `<name>.<target>.ptx` and `.cubin` in `OUT_DIR`.
+/// For a build script: writes the compressed code of any CUDA source to `<name>.<target>.ptx` and `.cubin` in `OUT_DIR`.
 pub fn build_cuda(name: &str, target: &str, text: &str) -> Result<(), Error> {
-    let Code { ptx, cubin } = match std::env::var_os("DOCS_RS") {
-        Some(_) => Code { ptx: Vec::new(), cubin: Vec::new() },
-        None => compile_cuda(&format!("profiler_{name}"), target, text)?,
+    let entry = match std::env::var_os("DOCS_RS") {
+        Some(_) => None,
+        None => Some(Compiler::new()?.compile(&format!("profiler_{name}"), target, text)?),
     };
+    let (ptx, cubin) = entry.map(|entry| (entry.ptx_lzma, entry.cubin_lzma)).unwrap_or_default();
     let stem = build::out_dir()?.join(format!("{name}.{target}"));
     output::write_if_changed(&stem.with_added_extension("ptx"), &ptx)?;
     output::write_if_changed(&stem.with_added_extension("cubin"), &cubin)

@@ -10,8 +10,6 @@ use falchion_core::{
 use crate::family::design;
 use crate::kind;
 
-/// The most stages that any pipeline has.
-const MAX_STAGES: u32 = 32;
 /// No side of a tile, a block or a cluster comes near this, and below it no product overflows.
 const MAX_SIDE: u32 = 1024;
 
@@ -83,19 +81,23 @@ pub fn resolve(draft: &Draft) -> Result<Instance, Refusal> {
     );
     check_types(draft)?;
     instance.warps = draft.warps.unwrap_or_else(|| design(&instance).default_warps());
+    let possible = design(&instance).stages();
+    instance.stages = draft.stages.unwrap_or(*possible.start());
     require!(
-        (2..=MAX_STAGES).contains(&stages),
+        possible.contains(&instance.stages),
         "stage count",
         "stages",
-        "a pipeline has 2 to {MAX_STAGES} stages, not {stages}; use a number in that range, or `auto`"
+        "a pipeline has {} to {} stages, not {stages}; use a number in that range, or `auto`",
+        possible.start(),
+        possible.end()
     );
     kind::of(&instance).check(&instance)?;
     design(&instance).check()?;
 
     let need = design(&instance).resources().smem_bytes;
-    let most = (2..=MAX_STAGES).take_while(|&stages| {
+    let most = possible.take_while(|&stages| {
         instance.stages = stages;
-        design(&instance).resources().smem_bytes <= limit
+        design(&instance).check().is_ok() && design(&instance).resources().smem_bytes <= limit
     });
     let most = most.last();
     let way_out = most.map(|most| format!("{most} stages or ")).unwrap_or_default();

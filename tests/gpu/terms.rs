@@ -152,6 +152,9 @@ fn poisoned_convolutions(rig: &Rig, kernel: &'static Kernel) -> Result<()> {
         usual,
         Cube { stride: 1, padding: 0, k: 40, mode: ConvMode::Conv, ..usual },
         Cube { stride: 3, dilation: 2, filter: 2, c: 3, groups: 2, ..usual },
+        Cube { groups: 3, ..usual },
+        Cube { c: 1, k: 1, groups: 16, ..usual },
+        Cube { stride: 1, c: 2, k: 3, groups: 8, mode: ConvMode::Conv, ..usual },
     ];
     if kernel.instance().kind == Kind::Conv3d {
         return cubes.into_iter().try_for_each(|cube| check_convolution::<3>(rig, kernel, cube));

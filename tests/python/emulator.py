@@ -184,7 +184,8 @@ class Operation:
 def convolve(geometry: Geometry, a: Tensor, b: Tensor) -> Tensor:
     """Its operands and its result have their channels innermost."""
     it, rank = geometry, len(geometry.input)
-    pads = [(near, far) for near, far in zip(it.padding, it.far_padding, strict=True)]
+    axes = zip(it.input, it.filter, it.output, it.stride, it.padding, it.dilation, strict=True)
+    pads = [(near, (y - 1) * stride + (taps - 1) * step + 1 - x - near) for x, taps, y, stride, near, step in axes]
     x_shape, w_shape = (it.images, *it.input, it.channels), (it.filters, *it.filter, it.channels // it.groups)
     steps = {"stride": it.stride, "dilation": it.dilation, "groups": it.groups}
     x = {"fprop": a, "wgrad": b}.get(it.conv_kind, a.new_zeros(x_shape)).reshape(x_shape).movedim(-1, 1)

@@ -1,6 +1,8 @@
 """Convolutions and their gradients."""
 
+import copy
 import functools
+import pickle
 import random
 from collections.abc import Callable, Iterator
 
@@ -8,7 +10,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from reference import FLOATS, assert_agrees, integers, strided
-from torch import Tensor
+from torch import Tensor, nn
 
 import falchion
 
@@ -50,6 +52,52 @@ def test_random_convolutions(device: str, rank: int, dtype: torch.dtype) -> None
         if rng.random() < 0.5:
             inputs.append(strided(rng, [groups * filters], dtype, device))
         assert_agrees(*(functools.partial(getattr(it, f"conv{rank}d"), **options) for it in (falchion, F)), inputs)
+
+
+@pytest.mark.parametrize("dtype", FLOATS[:3], ids=str)
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_random_transposed_convolutions(device: str, rank: int, dtype: torch.dtype) -> None:
+    rng, name = random.Random(f"{rank} {dtype}"), f"conv_transpose{rank}d"
+    for _ in range(20):
+        groups, channels, filters = rng.choice([1, 1, 2, 8]), rng.choice([1, 3, 8]), rng.choice([1, 5, 8])
+        strides, dilations = (tuple(rng.choices(sizes, k=rank)) for sizes in ([1, 2, 3], [1, 1, 2]))
+        more = tuple(rng.randrange(max(steps)) for steps in zip(strides, dilations, strict=True))
+        options = {"stride": strides, "padding": rng.randrange(2), "output_padding": more, "dilation": dilations}
+        sides, taps = rng.choices([3, 4, 7], k=rank), rng.choices([1, 2, 3, 4], k=rank)
+        shapes = [[*rng.choice([[], [2]]), groups * channels, *sides], [groups * channels, filters, *taps]]
+        inputs = [strided(rng, shape, dtype, device) for shape in [*shapes, [groups * filters]][: rng.choice([2, 3])]]
+        assert_agrees(*(functools.partial(getattr(it, name), groups=groups, **options) for it in (falchion, F)), inputs)
+
+
+@pytest.mark.parametrize(
+    ("argument", "options"),
+    [("weight", {"groups": 3}), ("output_padding", {"output_padding": 1}), ("padding", {"padding": 4})],
+)
+def test_a_transposed_convolution_names_a_wrong_argument(device: str, argument: str, options: dict[str, int]) -> None:
+    with pytest.raises(ValueError, match=f"argument `{argument}`"):
+        falchion.conv_transpose2d(
+            torch.ones(1, 4, 3, 3, device=device), torch.ones(4, 2, 3, 3, device=device), **options
+        )
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_converted_layers_compute_what_they_did(device: str, rank: int) -> None:
+    plain, transposed = (getattr(nn, f"{kind}{rank}d") for kind in ("Conv", "ConvTranspose"))
+    stock = nn.Sequential(
+        plain(3, 8, 2, stride=2),
+        plain(8, 8, 3, padding="same", groups=8, padding_mode="reflect"),
+        transposed(8, 4, 3, stride=2, padding=1, output_padding=1, groups=2),
+    ).to(device)
+    model = falchion.convert(copy.deepcopy(stock))
+    assert not falchion.unconverted(model)
+    assert list(falchion.unconverted(stock)) == ["0", "1", "2"]
+    assert f"falchion.nn.ConvTranspose{rank}d(8, 4" in repr(pickle.loads(pickle.dumps(model)))
+    x = torch.randn(2, 3, *[8] * rank, device=device)
+    found = [[y := it(x), *torch.autograd.grad(y.square().sum(), list(it.parameters()))] for it in (model, stock)]
+    torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(torch.fx.symbolic_trace(model)(x), found[0][0])
+    hidden = model[:2](x)
+    assert model[2](hidden, output_size=[7] * rank).shape[2:] == (7,) * rank
 
 
 def test_no_images_give_no_output_and_a_gradient_of_zero(device: str) -> None:

@@ -62,7 +62,8 @@ def test_layers_that_it_cannot_serve_are_left_and_listed() -> None:
         "lazy": nn.LazyLinear(2),
         "normed": nn.utils.parametrizations.weight_norm(nn.Linear(2, 2)),
         "patched": patched,
-        "conv": nn.Conv2d(1, 1, 1),
+        "conv": nn.Conv2d(1, 1, 1, dtype=torch.float64),
+        "recurrent": nn.GRUCell(2, 2),
         "attention": nn.MultiheadAttention(4, 2),
     }
     model = nn.ModuleDict({**others, "plain": nn.Linear(2, 2)})

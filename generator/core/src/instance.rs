@@ -43,7 +43,7 @@ words! {
 }
 
 words! {
-    /// The instructions that a kernel multiplies with.
+    /// The instructions that a kernel multiplies with, and how they are fed.
     #[doc(alias("OpcodeClass", "op_class"))]
     #[non_exhaustive]
     Family, "family" {
@@ -55,6 +55,10 @@ words! {
         Wmma = "wmma",
         /// Fused multiply-add on CUDA cores.
         Simt = "simt",
+        /// The same for depthwise convolutions, with each thread's window in its registers.
+        Direct = "direct",
+        /// `mma.sync` for convolutions with few channels in a group, on a region of the image in shared memory.
+        Halo = "halo",
     }
 }
 

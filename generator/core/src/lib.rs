@@ -9,6 +9,8 @@ mod dtype;
 mod epilogue;
 mod extent;
 mod format;
+#[doc(hidden)]
+pub mod halo;
 mod instance;
 mod layout;
 mod name;

@@ -70,7 +70,7 @@ impl OperandBoxes {
 
 /// How a warp stages its part of C and D: a subtile of [`WARP_ROWS`] rows at a time, made of boxes
 /// side by side along n.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Staging {
     /// Columns in a subtile. The last subtile of a tile may be partly unused.
     pub subtile_columns: u32,

@@ -1,10 +1,15 @@
 //! What each family of kernels accepts, what a described kernel needs, and which templates it is made of.
 
+mod direct;
+mod halo;
 mod mma;
 mod multistage;
 mod simt;
+mod teams;
 pub mod wgmma;
 mod wmma;
+
+use std::ops::RangeInclusive;
 
 use falchion_core::rules::Refusal;
 use falchion_core::{Extent, Family, Instance, Resources};
@@ -18,6 +23,10 @@ use multistage::{Multiply, Multistage};
 pub trait Design {
     /// The warps for a spec that names none.
     fn default_warps(&self) -> Extent;
+    /// The stages that it can have. `auto` takes the most that fit.
+    fn stages(&self) -> RangeInclusive<u32> {
+        2..=32
+    }
     /// Checks everything but shared memory's size. The methods below may assume that this passed.
     fn check(&self) -> Result<(), Refusal>;
     /// What a launch needs.
@@ -30,6 +39,8 @@ pub fn design(instance: &Instance) -> Box<dyn Design + '_> {
     let kind = kind::of(instance);
     let multiply: &dyn Multiply = match instance.family {
         Family::Wgmma => return Box::new(wgmma::Wgmma { instance, kernel: kind.tma_kernel(instance) }),
+        Family::Direct => return Box::new(direct::Direct(instance)),
+        Family::Halo => return Box::new(halo::Halo(instance)),
         Family::Mma => &mma::Mma,
         Family::Wmma => &wmma::Wmma,
         Family::Simt => &simt::Simt,

@@ -1,10 +1,11 @@
 //! Convolutions as implicit GEMMs. On wgmma, TMA gathers the windows in im2col mode. The other families gather them
 //! themselves, and take any geometry.
 
+use falchion_core::Layout::{Column, Row};
 use falchion_core::params::{GatherConv, Param, TmaConv};
 use falchion_core::rules::Refusal;
 use falchion_core::tma::OperandBoxes;
-use falchion_core::{ConvKind, Family, Instance, Kind, Layout, Layouts, require};
+use falchion_core::{ConvKind, DataType, Family, Instance, Kind, Layouts, require};
 
 use super::Describe;
 use crate::description::Numbering::{Channel, Pixel, Plain};
@@ -15,7 +16,7 @@ use crate::description::{
 pub struct Conv;
 
 /// The number of spatial axes.
-fn rank(instance: &Instance) -> u32 {
+pub fn rank(instance: &Instance) -> u32 {
     if instance.kind == Kind::Conv2d { 2 } else { 3 }
 }
 
@@ -30,7 +31,7 @@ fn check_tma_dgrad(instance: &Instance) -> Result<(), Refusal> {
     );
     let channels = OperandBoxes::a(instance).line_elements;
     require!(
-        cluster.m == 1 || channels.is_multiple_of(8 * cluster.m),
+        cluster.m == 1 || types.a == DataType::Tf32 || channels.is_multiple_of(8 * cluster.m),
         "multicast share",
         "cluster",
         "tile {tile} takes {channels} channels of a tap at once, but each of the {} blocks that share them needs a \
@@ -57,13 +58,18 @@ impl Describe for Conv {
             "a convolution cannot gather single bytes of {}; use f16, bf16, tf32, f32 or f64",
             types.a
         );
-        let a = if conv_kind == Some(ConvKind::Wgrad) { Layout::Column } else { Layout::Row };
-        let b = if conv_kind == Some(ConvKind::Fprop) { Layout::Column } else { Layout::Row };
+        let Layouts { a, b, d } = match (conv_kind, family == Family::Wgmma && types.a == DataType::Tf32) {
+            (Some(ConvKind::Dgrad), false) => Layouts { a: Row, b: Row, d: Row },
+            (Some(ConvKind::Wgrad), false) => Layouts { a: Column, b: Row, d: Row },
+            // wgmma reads a tf32 B only along k, so it gets a transposed copy of the filters, or of dy with the operands swapped.
+            (Some(ConvKind::Wgrad), true) => Layouts { a: Column, b: Column, d: Column },
+            _ => Layouts { a: Row, b: Column, d: Row },
+        };
         require!(
-            layouts == Layouts { a, b, d: Layout::Row },
+            layouts == Layouts { a, b, d },
             "convolution layouts",
             "layouts",
-            "channels are contiguous, which fixes this pass's layouts; use `layouts: {{a: {a}, b: {b}, d: row}}`"
+            "channels are contiguous, which fixes this pass's layouts; use `layouts: {{a: {a}, b: {b}, d: {d}}}`"
         );
         if (family, conv_kind) == (Family::Wgmma, Some(ConvKind::Dgrad)) { check_tma_dgrad(instance) } else { Ok(()) }
     }
@@ -73,6 +79,7 @@ impl Describe for Conv {
         kernel.epilogue.transform = Transform::Unscaled;
         let windows = TmaLoader::Im2col { rank: rank(instance) };
         kernel.mainloop.loaders = match instance.conv_kind {
+            Some(ConvKind::Wgrad) if instance.layouts.d == Column => [windows, TmaLoader::Matrix],
             Some(ConvKind::Wgrad) => [TmaLoader::Matrix, windows],
             _ => [windows, TmaLoader::Filter],
         };

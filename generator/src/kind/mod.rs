@@ -1,7 +1,7 @@
 //! What each kind of operation asks of an instance, and how its kernel differs from a GEMM's.
 
 mod blas3;
-mod conv;
+pub mod conv;
 mod grouped;
 mod spgemm;
 

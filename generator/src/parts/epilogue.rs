@@ -1,7 +1,7 @@
 //! The parts that take a subtile to D: its addressing, its transform and its sink.
 
 use falchion_core::tma::Staging;
-use falchion_core::{Instance, Layout};
+use falchion_core::{Arch, Family, Instance, Layout};
 use serde_json::json;
 
 use super::{register, transform};
@@ -16,6 +16,7 @@ pub struct Room {
     /// The columns of a warp's share of a tile.
     pub warp_columns: u32,
     /// Two staging buffers for each warp, and a barrier for each of those.
+    pub staging: Staging,
     pub buffers: u32,
     pub barriers: u32,
     /// The warpgroups that store.
@@ -28,30 +29,34 @@ pub struct Room {
 pub fn parts<S: Into<Sink> + Copy>(instance: &Instance, epilogue: &Epilogue<S>, room: Room) -> Vec<Part> {
     let mut all = Vec::from(transform::result_type(instance.types.d));
     all.push(Part::fixed("ptx/piece.cuh.tera"));
-    all.extend(addressing(instance, epilogue.addressing, room));
+    all.extend(addressing(epilogue.addressing, room));
     all.extend(transform::parts(instance, epilogue, room.warp_columns));
     all.push(Part::fixed("epilogue/sink/basic.cuh.tera"));
     all.extend(sink(instance, epilogue.sink.into(), room));
-    all.extend(epilogue.terms.into_iter().flat_map(|terms| mend(instance, terms)));
+    if let Some(terms) = epilogue.terms {
+        all.extend(true_sum(instance, terms));
+        all.push(Part::fixed("epilogue/mend/mend.cuh.tera"));
+    }
     all.push(Part::new("epilogue/subtile.cuh.tera", json!({ "mends": epilogue.terms.is_some() })));
     all
 }
 
-fn addressing(instance: &Instance, addressing: Addressing, room: Room) -> impl Iterator<Item = Part> {
-    let own = match addressing {
-        Addressing::Matrix => None,
-        Addressing::Triangle => {
-            Some(Part::new("epilogue/addressing/triangle.cuh.tera", json!({ "side": room.tile_side })))
-        }
-        Addressing::Group => Some(Part::fixed("epilogue/addressing/group.cuh.tera")),
-        Addressing::Folds => Some(Part::fixed("epilogue/addressing/folds.cuh.tera")),
-        Addressing::Phases => {
-            let values =
-                json!({ "buffers_offset": room.buffers, "subtile_bytes": Staging::of(instance).subtile_bytes });
-            Some(Part::new("epilogue/addressing/phases.cuh.tera", values))
-        }
+pub fn addressing(addressing: Addressing, room: Room) -> Vec<Part> {
+    let values = json!({
+        "is_final": addressing == Addressing::Matrix,
+        "side": room.tile_side,
+        "buffers_offset": room.buffers,
+        "subtile_bytes": room.staging.subtile_bytes,
+    });
+    let own: &[_] = match addressing {
+        Addressing::Matrix => &[],
+        Addressing::Triangle => &["epilogue/addressing/triangle.cuh.tera"],
+        Addressing::Group => &["epilogue/addressing/group.cuh.tera"],
+        Addressing::Folds => &["epilogue/addressing/folds.cuh.tera"],
+        Addressing::Phases => &["epilogue/addressing/table.cuh.tera", "epilogue/addressing/phases.cuh.tera"],
+        Addressing::Region => &["epilogue/addressing/table.cuh.tera", "epilogue/addressing/region.cuh.tera"],
     };
-    [Part::new("epilogue/addressing/matrix.cuh.tera", json!({ "is_final": own.is_none() }))].into_iter().chain(own)
+    ["epilogue/addressing/matrix.cuh.tera"].iter().chain(own).map(|name| Part::new(name, values.clone())).collect()
 }
 
 fn sink(instance: &Instance, sink: Sink, room: Room) -> Vec<Part> {
@@ -60,13 +65,14 @@ fn sink(instance: &Instance, sink: Sink, room: Room) -> Vec<Part> {
             json!({ "through_smem": room.patches.is_some(), "patches_offset": room.patches, "by_sectors": by_sectors });
         return vec![Part::new("epilogue/sink/direct.cuh.tera", values)];
     }
-    let (staging, row_major) = (Staging::of(instance), instance.layouts.d == Layout::Row);
+    let (staging, row_major) = (room.staging, instance.layouts.d == Layout::Row);
     let values = json!({
         "layout": instance.layouts.d.name(),
         "row_major": row_major,
         "corner": if row_major { "column, at.row" } else { "at.row, column" },
         "transpose": if row_major { "" } else { ".trans" },
-        "by_matrices": instance.types.d.bytes() == 2,
+        "by_matrices": instance.types.d.bytes() == 2 && instance.arch >= Arch::Sm90a,
+        "has_maps": instance.family == Family::Wgmma,
         "box_columns": staging.box_columns,
         "line_bytes": staging.line_bytes,
         "subtile_bytes": staging.subtile_bytes,
@@ -83,13 +89,14 @@ fn sink(instance: &Instance, sink: Sink, room: Room) -> Vec<Part> {
     ["epilogue/sink/staging.cuh.tera"].iter().chain(own).map(|template| Part::new(template, values.clone())).collect()
 }
 
-fn mend(instance: &Instance, terms: Terms) -> [Part; 3] {
+/// `true_sum`, which works out one element from its terms.
+pub fn true_sum(instance: &Instance, terms: Terms) -> [Part; 2] {
     let dtype = instance.types.a.storage();
     let input = if dtype.bytes() == 2 { "u16" } else { register(dtype).0 };
     let true_sum = match terms {
         Terms::Trmm([a, b]) => Part::new("epilogue/mend/trmm_terms.cuh.tera", json!({ "a": a, "b": b })),
-        Terms::Dgrad => Part::fixed("epilogue/mend/dgrad_terms.cuh.tera"),
+        _ => Part::new("epilogue/mend/conv_terms.cuh.tera", json!({ "is_dgrad": terms == Terms::Dgrad })),
     };
     let products = Part::new("epilogue/mend/terms.cuh.tera", json!({ "dtype": dtype.name(), "input": input }));
-    [products, true_sum, Part::fixed("epilogue/mend/mend.cuh.tera")]
+    [products, true_sum]
 }

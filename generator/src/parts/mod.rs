@@ -51,7 +51,10 @@ pub fn raster(scheduler: Scheduler) -> Part {
 }
 
 pub fn work(scheduler: Scheduler) -> Part {
-    Part::new("scheduler/work.cuh.tera", json!({ "divides_k": scheduler == Scheduler::KGroups }))
+    Part::new(
+        "scheduler/work.cuh.tera",
+        json!({ "divides_k": scheduler == Scheduler::KGroups, "has_phases": scheduler == Scheduler::Phases }),
+    )
 }
 
 /// `Scheduler`, `Work`, and the tile and cluster constants.

@@ -176,7 +176,7 @@ fn custom(instance: &Instance, own: &CustomEpilogue, addressing: Addressing, war
     }
 
     // A row of such a product is not one of D.
-    let scatters = matches!(addressing, Addressing::Phases | Addressing::Folds);
+    let scatters = matches!(addressing, Addressing::Phases | Addressing::Folds | Addressing::Region);
     let vectors = own.vectors.iter().enumerate();
     let vectors =
         vectors.map(|(index, it)| json!({ "index": index, "by_elements": scatters && it.axis == Axis::PerRow }));

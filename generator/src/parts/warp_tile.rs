@@ -60,16 +60,17 @@ impl WarpTile {
             (false, true) => "} else {".to_owned(),
         };
         let subtiles: Value = (0..count).map(|index| json!({ "index": index, "opening": opening(index) })).collect();
-        let mut all = vec![
-            Part::fixed("reduction/workspace.cuh.tera"),
-            Part::new("epilogue/subtiles.cuh.tera", json!({ "subtiles": subtiles })),
-        ];
+        let splits = epilogue.addressing != Addressing::Region;
+        let mut all = Vec::from_iter(splits.then(|| Part::fixed("reduction/workspace.cuh.tera")));
+        all.push(Part::new("epilogue/subtiles.cuh.tera", json!({ "subtiles": subtiles })));
         // That code works in the accumulators' registers.
         let real = instance.types.epilogue_type();
         let gains = self.blocks * self.fragments > self.subtile_fragments;
         let can_unroll = may_unroll && instance.types.accum == real && instance.epilogue.is_none();
         // The others already have a second way to store a tile, and a third would take too long to compile.
-        let light = can_unroll && gains && matches!(epilogue.addressing, Addressing::Matrix | Addressing::Phases);
+        let light = can_unroll
+            && gains
+            && matches!(epilogue.addressing, Addressing::Matrix | Addressing::Phases | Addressing::Region);
         let values = json!({ "real": register(real).0, "is_crowded": self.warps >= 12 || instance.scales.is_some() });
         all.extend(light.then(|| Part::new("epilogue/transform/light.cuh.tera", values)));
         // Pairs of rows are those of a few tokens, whose short launch would show the general loop's cold code.
@@ -84,7 +85,7 @@ impl WarpTile {
             let values = json!({ "side": pairs_side(instance), "may_reverse": instance.weights.is_none() });
             all.push(Part::new("epilogue/fusion/gate.cuh.tera", values));
         }
-        let values = json!({ "light": light, "gate": gate, "mends": epilogue.terms.is_some() });
+        let values = json!({ "light": light, "gate": gate, "mends": epilogue.terms.is_some(), "splits": splits });
         all.push(Part::new("epilogue/tile.cuh.tera", values));
         all
     }

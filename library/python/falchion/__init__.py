@@ -7,6 +7,7 @@ from falchion._blas3 import symm, syr2k, syrk, trmm
 from falchion._block_scaled import BlockScaled, block_quantize
 from falchion._cap import max_sms, set_max_sms
 from falchion._conv import conv1d, conv2d, conv3d
+from falchion._conv_transpose import conv_transpose1d, conv_transpose2d, conv_transpose3d
 from falchion._convert import convert, unconverted
 from falchion._custom import Epilogue
 from falchion._eight_bit import int_mm, scaled_mm
@@ -41,6 +42,9 @@ __all__ = [
     "conv1d",
     "conv2d",
     "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
     "convert",
     "gated_linear",
     "grouped_mm",

@@ -1,4 +1,4 @@
-"""`torch.nn.functional.conv1d` to `conv3d`."""
+"""`torch.nn.functional.conv1d` to `conv3d`, and the operator that has all three passes."""
 
 import math
 from collections.abc import Sequence
@@ -94,8 +94,8 @@ def is_channels_last(tensor: Tensor) -> bool:
 
 def walk(
     rank: int, x: Tensor, weight: Tensor, stride: Sizes, padding: Sizes | str, dilation: Sizes, groups: int
-) -> tuple[int, Steps, Steps, Steps, Steps, Steps]:
-    """The groups, and for each axis the output's size, the stride, the near and far padding and the dilation."""
+) -> tuple[int, Steps, Steps, Steps, Steps]:
+    """The groups, and for each axis the output's size, the stride, the near padding and the dilation."""
     (groups,) = for_each_axis("groups", groups, 1, 1)
     if weight.shape[0] % groups != 0 or weight.shape[1] * groups != x.shape[1]:
         raise ValueError(
@@ -109,7 +109,7 @@ def walk(
     if not all(0 < spans[axis] <= padded[axis] for axis in range(rank)):
         raise ValueError(f"argument `weight`: its filters span {spans}, which must fit the padded input's {padded}")
     size = tuple((padded[axis] - spans[axis]) // strides[axis] + 1 for axis in range(rank))
-    return groups, size, strides, near, far, dilations
+    return groups, size, strides, near, dilations
 
 
 def convolve(
@@ -122,21 +122,40 @@ def convolve(
     dilation: Sizes,
     groups: int,
 ) -> Tensor:
+    check_operands(rank, x, weight, bias)
+    images = x if x.dim() == rank + 2 else x.unsqueeze(0)
+    return run("fprop", x, weight, bias, *walk(rank, images, weight, stride, padding, dilation, groups))
+
+
+def check_operands(rank: int, x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
     check_tensor("input", x)
     check_tensor("weight", weight)
     check_optional("bias", bias)
     check_dimensions("input", x, rank + 1, rank + 2)
     check_dimensions("weight", weight, rank + 2, rank + 2)
-    if x.dim() == rank + 1:
-        return convolve(rank, x.unsqueeze(0), weight, bias, stride, padding, dilation, groups).squeeze(0)
+
+
+def run(
+    conv_kind: str,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    groups: int,
+    size: Steps,
+    strides: Steps,
+    padding: Steps,
+    dilations: Steps,
+) -> Tensor:
+    """A pass whose A is `x`, which may be a single image or have a single axis."""
+    if x.dim() < weight.dim():
+        return run(conv_kind, x.unsqueeze(0), weight, bias, groups, size, strides, padding, dilations).squeeze(0)
     if _gpu.is_autocasting():
         x, weight, bias = _gpu.autocast(x), _gpu.autocast(weight), _gpu.autocast(bias)
-    groups, size, strides, near, far, dilations = walk(rank, x, weight, stride, padding, dilation, groups)
-    if rank == 1:
-        steps = (1, *strides), (0, *near), (0, *far), (1, *dilations)
-        return CONV(x.unsqueeze(2), weight.unsqueeze(2), groups, bias, "fprop", (1, *size), False, *steps).squeeze(2)
+    if len(size) == 1:
+        steps = (1, *strides), (0, *padding), (1, *dilations)
+        return CONV(x.unsqueeze(2), weight.unsqueeze(2), groups, bias, conv_kind, (1, *size), False, *steps).squeeze(2)
     channels_last = is_channels_last(x) or is_channels_last(weight)
-    return CONV(x, weight, groups, bias, "fprop", size, channels_last, strides, near, far, dilations)
+    return CONV(x, weight, groups, bias, conv_kind, size, channels_last, strides, padding, dilations)
 
 
 def allocate(
@@ -152,11 +171,11 @@ def allocate(
     check_dtype("input", a.dtype, (*HALVES, torch.float32))
     check_same_dtype("weight", b, a.dtype, "input")
     check_same_dtype("bias", bias, a.dtype, "input")
-    check_shape("bias", bias, b.shape[:1])
     if conv_kind == "wgrad":
         outer = a.shape[1], b.shape[1] // groups
     else:
         outer = a.shape[0], b.shape[0] if conv_kind == "fprop" else b.shape[1] * groups
+    check_shape("bias", bias, outer[1:])
     memory_format = CHANNELS_LAST[a.dim()] if channels_last else torch.contiguous_format
     return torch.empty((*outer, *size), dtype=a.dtype, device=a.device, memory_format=memory_format)
 
@@ -176,9 +195,9 @@ def lower(
     if not result.movedim(1, -1).is_contiguous():
         staged = torch.empty_like(result, memory_format=CHANNELS_LAST[result.dim()])
     tensors = dict(zip(TENSORS[conv_kind], (a, b, result if staged is None else staged), strict=True))
-    x, w = tensors["x"].shape, tensors["w"].shape
-    stride, padding, far_padding, dilation = steps
-    geometry = Geometry(conv_kind, x[0], x[1], w[0], x[2:], w[2:], stride, padding, far_padding, dilation, groups)
+    x, w, y = (tensors[name].shape for name in "xwy")
+    stride, padding, dilation = steps
+    geometry = Geometry(conv_kind, x[0], x[1], w[0], x[2:], w[2:], stride, padding, y[2:], dilation, groups)
 
     matrices = []
     for name, tensor in tensors.items():
@@ -212,7 +231,7 @@ def backward(ctx: Context, grad: Tensor) -> tuple[Tensor | None, ...]:
 
 CONV = Operator(
     "convolution(Tensor input, Tensor weight, int groups, Tensor? bias, str conv_kind, SymInt[] size,"
-    " bool channels_last, SymInt[] stride, SymInt[] padding, SymInt[] far_padding, SymInt[] dilation) -> Tensor",
+    " bool channels_last, SymInt[] stride, SymInt[] padding, SymInt[] dilation) -> Tensor",
     allocate,
     lower,
     gradient=Gradient(save, backward),

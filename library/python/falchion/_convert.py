@@ -10,18 +10,21 @@ import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 
-from falchion._checks import FLOATS
+from falchion._checks import FLOATS, HALVES
 from falchion._gated_blocks import fuse_blocks
 from falchion._packing_layers import pack_model
 from falchion._quantize import quantize
-from falchion.nn._linear import Linear
+from falchion.nn import _conv
+from falchion.nn._linear import Linear, Named
 from falchion.nn._moe import ExpertLinear
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 
 # The names that a warning gives for each reason.
 NAMES_SHOWN = 3
-STOCK = (torch.nn.Linear, Linear, ExpertLinear)
+# The layer that takes the place of each of PyTorch's.
+OWN: dict[type, type[torch.nn.Module]] = {layer.__bases__[-1]: layer for layer in (Linear, *_conv.LAYERS)}
+STOCK = (*OWN, *OWN.values(), ExpertLinear)
 WEIGHT_TYPES: tuple[type, ...] = (torch.nn.Parameter, Tensor, FakeTensor)
 if torch.distributed.is_available():
     from torch.distributed.tensor import DTensor
@@ -37,10 +40,10 @@ def convert(
     symmetric: bool = False,
     skip: Collection[str] = (),
 ) -> Model:
-    """Makes each `torch.nn.Linear` in `model` a `falchion.nn.Linear`, in place, and returns `model`.
+    """Makes each linear and convolution layer in `model` that of `falchion.nn`, in place, and returns `model`.
 
     A layer stays the same object, with the same parameters and hooks. A warning lists any that are left alone. With
-    `weights`, each gets what `falchion.quantize` makes of these arguments, and so do a `falchion.nn.MoE`'s experts.
+    `weights`, linear layers and a `falchion.nn.MoE`'s experts get what `falchion.quantize` makes of these arguments.
     Those whose names match a pattern in `skip`, such as `"lm_head"` or `"*.gate"`, stay dense.
     A block that computes what a `falchion.nn.GatedMLP` does becomes one.
     """
@@ -56,9 +59,9 @@ def convert(
         dense = pack_model(model, layers, [skip] if isinstance(skip, str) else skip, pack)
     elif group_size is not None or symmetric or skip:
         raise ValueError('argument `weights`: `group_size`, `symmetric` and `skip` need it, such as "u4"')
-    for layer in layers.values():
-        if type(layer) is torch.nn.Linear:
-            layer.__class__ = Linear
+    for module in model.modules():
+        if type(module) in OWN and obstacle(module) is None:
+            module.__class__ = OWN[type(module)]
     fuse_blocks(model)
     others = unconverted(model)
     warn_of("stay on PyTorch, and falchion.unconverted lists them all", others)
@@ -82,9 +85,9 @@ def unconverted(model: torch.nn.Module) -> dict[str, str]:
     check_model(model)
     reasons = {}
     for name, layer in model.named_modules():
-        if not isinstance(layer, Linear) and (reason := obstacle(layer)):
+        if not isinstance(layer, Named) and (reason := obstacle(layer)):
             reasons[name] = reason
-        elif type(layer) is torch.nn.Linear:
+        elif type(layer) in OWN:
             reasons[name] = "it has not been converted yet"
     return reasons
 
@@ -96,18 +99,18 @@ def check_model(model: object) -> None:
 
 def obstacle(layer: torch.nn.Module) -> str | None:
     """Why a layer that multiplies cannot be converted."""
-    if isinstance(layer, (torch.nn.modules.conv._ConvNd, torch.nn.RNNBase, torch.nn.RNNCellBase, torch.nn.Bilinear)):
-        return "only linear layers are converted"
+    if isinstance(layer, (torch.nn.RNNBase, torch.nn.RNNCellBase, torch.nn.Bilinear)):
+        return "only linear and convolution layers are converted"
     if isinstance(layer, torch.nn.MultiheadAttention):
         return "it multiplies by its weights itself"
-    if not isinstance(layer, torch.nn.Linear):
+    if not isinstance(layer, (torch.nn.Linear, torch.nn.modules.conv._ConvNd)):
         return None
     if type(layer) not in STOCK:
         return f"it is a {type(layer).__name__}, which may compute something else"
-    if "forward" in vars(layer):
+    if "forward" in vars(layer) or "_conv_forward" in vars(layer):
         return "its forward has been replaced"
     if type(layer.weight) not in WEIGHT_TYPES or layer.weight.layout != torch.strided:
         return f"its weight is a {type(layer.weight).__name__} that is not an ordinary dense tensor"
-    if layer.weight.dtype not in FLOATS:
+    if layer.weight.dtype not in (FLOATS if isinstance(layer, torch.nn.Linear) else (*HALVES, torch.float32)):
         return f"its weight is {layer.weight.dtype}"
     return None

@@ -228,8 +228,8 @@ def allocate(*args: Input) -> list[Tensor]:
 def factors(it: Arguments) -> tuple[Form, dict[str, Operand | None]]:
     if it.geometry:
         (groups, *rest), rank, x, w = it.geometry, it.a.dim() - 2, it.a.shape, it.b.shape
-        _, stride, near, far, dilation = (rest[start : start + rank] for start in range(0, len(rest), rank))
-        geometry = Geometry("fprop", x[0], x[1], w[0], x[2:], w[2:], stride, near, far, dilation, groups)
+        size, stride, padding, dilation = (rest[start : start + rank] for start in range(0, len(rest), rank))
+        geometry = Geometry("fprop", x[0], x[1], w[0], x[2:], w[2:], stride, padding, size, dilation, groups)
         a = packed(it.a.movedim(1, -1), x[0] * math.prod(x[2:]), x[1])
         return Form(f"conv{rank}d", geometry), {"a": a, "b": packed(it.b.movedim(1, -1), w[0], math.prod(w[1:]))}
     described = it.packing and describe(it.packing, (*it.shape[:-2], it.shape[-1], it.shape[-2]), it.is_reordered)

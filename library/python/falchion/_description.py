@@ -39,7 +39,7 @@ class Geometry(NamedTuple):
     filter: Sequence[int]
     stride: Sequence[int]
     padding: Sequence[int]
-    far_padding: Sequence[int]
+    output: Sequence[int]
     dilation: Sequence[int]
     groups: int
 

@@ -142,7 +142,7 @@ pub struct Geometry<const RANK: usize> {
     filter: [usize; RANK],
     stride: [usize; RANK],
     padding: [usize; RANK],
-    far_padding: [usize; RANK],
+    output: [usize; RANK],
     dilation: [usize; RANK],
     groups: usize,
 }
@@ -152,7 +152,7 @@ impl<const RANK: usize> Geometry<RANK> {
         ConvShape::new(self.images, self.input, self.channels, self.filters, self.filter)
             .stride(self.stride)
             .padding(self.padding)
-            .far_padding(self.far_padding)
+            .output(self.output)
             .dilation(self.dilation)
             .groups(self.groups)
     }

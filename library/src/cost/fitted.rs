@@ -4,7 +4,7 @@
 //! the plans of over a thousand problems, so each is an effective value, not a property of the hardware.
 //! Those that serve only convolutions and grouped products were fitted to estimates of such times, and the five in
 //! clocks among the multistage kernels' were counted from their instructions. Those of quantised weights were fitted
-//! apart, on an H200.
+//! apart, on an H200, and so were those of the direct and halo kernels, on an H100.
 //! `docs/performance.md` gives the data and how well the model picks on other problems.
 
 macro_rules! constants {
@@ -106,9 +106,9 @@ constants! {
     /// A line of windows against one of a matrix.
     window_load = 1.69;
     /// How much narrow and split lines count there, against a matrix's.
-    window_edges = 0.184;
+    window_edges = 0.262;
     /// Extra cost of a line that TMA partly fills with zeros.
-    partial_line = 0.509;
+    partial_line = 1.14;
     /// Such a line against a matrix's in the L2, which merges fewer requests for them.
     window_l2 = 0.946;
     /// A multiprocessor's clocks for gathering 32 pieces of 16 bytes.
@@ -281,6 +281,87 @@ constants! {
     element_wait_us = 0.895;
     /// The same where its columns reach past D.
     ragged_wait_us = 1.63;
+
+    // The direct and halo kernels. An issue is an instruction of one warp.
+
+    /// How the limits of one multiprocessor overlap.
+    team_norm = 2.5;
+    /// What one multiprocessor can load from the L2.
+    team_load_bytes_per_clock = 45.0;
+    /// What all of them can.
+    team_l2_bytes_per_us = 5_000_000.0;
+    /// The share of the memory's bandwidth on paper that they reach.
+    team_memory_efficiency = 0.802;
+    /// The split-K reduction kernel's reading of each part.
+    team_reduction_us_per_slice = 0.0327;
+    /// The traffic of all parts.
+    team_reduction_us_per_kib = 0.000866;
+    /// A multiprocessor's time for an issue of a direct kernel.
+    direct_issue_clocks = 0.325;
+    /// For each value that is widened.
+    widening_issues = 0.898;
+    /// For each load and store.
+    direct_access_issues = 3.28;
+    /// More for each row of a strip.
+    direct_strip_issues = 34.4;
+    /// More for starting on a strip.
+    direct_column_issues = 92.9;
+    /// More for each item.
+    direct_item_issues = 97.3;
+    /// More for that in dgrad.
+    direct_dgrad_issues = 55.0;
+    /// The L1's time for each line that a warp touches.
+    direct_line_clocks = 1.32;
+    /// A warp's wait for an item's first loads.
+    direct_wait_clocks = 733.0;
+    /// Its wait for a strip's first.
+    direct_column_wait_clocks = 552.0;
+    /// Its wait for each row's.
+    direct_strip_wait_clocks = 335.0;
+    /// The same with two stages.
+    direct_prefetched_wait_clocks = 150.0;
+    /// Its time for each issue.
+    direct_issue_wait = 2.05;
+    /// Loading a block's filters.
+    direct_setup_clocks = 1_630.0;
+    /// More for each weight that a thread loads.
+    direct_weight_clocks = 119.0;
+    /// Adding a block's slots in wgrad.
+    direct_hand_in_clocks = 4_290.0;
+    /// A multiprocessor's time for an issue of a halo kernel.
+    halo_issue_clocks = 0.33;
+    /// For each step, beside its loads and MMAs.
+    halo_step_issues = 12.7;
+    /// For each fragment that is stored.
+    halo_store_issues = 16.3;
+    /// More for each phase of a tile.
+    halo_tile_issues = 115.0;
+    /// For each copy of a piece.
+    halo_copy_issues = 15.8;
+    /// Shared memory's time for each matrix that is read.
+    halo_read_clocks = 1.13;
+    /// The L1's for each fragment that is stored.
+    halo_store_clocks = 15.9;
+    /// And for each piece that is copied.
+    halo_copy_clocks = 0.357;
+    /// The tensor cores' time for an MMA.
+    halo_mma_clocks = 1.61;
+    /// A block's wait for a tile.
+    halo_wait_clocks = 1_020.0;
+    /// A warp's wait in each step.
+    halo_step_wait_clocks = 52.7;
+    /// Its time for each issue.
+    halo_issue_wait = 3.8;
+    /// Extra cost of loading one piece of each pixel. It falls as there are more.
+    halo_short_pixels = 1.0;
+    /// Loading the first tile.
+    halo_setup_clocks = 1_800.0;
+    /// More for each piece of the filters that a thread loads.
+    halo_filter_clocks = 127.0;
+    /// Extra for that if it goes by the element.
+    halo_narrow_filter = 2.91;
+    /// Handing in each of a warp's fragments in wgrad.
+    halo_hand_in_clocks = 140.0;
 
     // Adding partial sums.
 

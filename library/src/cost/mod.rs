@@ -8,6 +8,7 @@ pub mod fitted;
 mod floor;
 mod multistage;
 mod reduction;
+pub mod teams;
 mod weights;
 mod work;
 

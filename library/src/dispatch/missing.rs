@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::fmt;
 
-use falchion_core::{Arch, ConvKind, DataType, Instance, Kind, Layout, Types, rules};
+use falchion_core::{Arch, ConvKind, DataType, Family, Instance, Kind, Layout, Types, rules};
 
 use super::Candidate;
 use crate::Device;
@@ -64,6 +64,11 @@ fn has_layouts(instance: &Instance, problem: &Problem) -> bool {
         .any(|way| fits(way.a, wanted.a) && fits(way.b, wanted.b) && fits(way.d, wanted.d))
 }
 
+/// The other families are only for some layers, so their refusals and their features are no way out.
+fn is_general(instance: &Instance) -> bool {
+    !matches!(instance.family, Family::Direct | Family::Halo)
+}
+
 /// An entry of a spec whose kernel would run `problem`, or why there is none.
 fn spec_entry(problem: &Problem, arch: Arch) -> Result<String, String> {
     use Layout::{Column, Row};
@@ -119,7 +124,8 @@ fn spec_entry(problem: &Problem, arch: Arch) -> Result<String, String> {
 
 pub fn explain(problem: &Problem, refused: &[Candidate], device: &Device) -> String {
     let mut message = format!("no kernel in this build runs {problem}");
-    let obstacles = refused.iter().filter_map(|candidate| Some((candidate.kernel, candidate.plans.as_ref().err()?)));
+    let general = refused.iter().filter(|candidate| is_general(candidate.kernel.instance()));
+    let obstacles = general.filter_map(|candidate| Some((candidate.kernel, candidate.plans.as_ref().err()?)));
     let nearest = obstacles
         .filter(|(_, obstacle)| obstacle.progress().is_some())
         .max_by_key(|(kernel, obstacle)| (obstacle.progress(), Reverse(kernel.instance().arch)));
@@ -144,6 +150,7 @@ pub fn explain(problem: &Problem, refused: &[Candidate], device: &Device) -> Str
     let only_layouts_differ = matches!(nearest, Some((_, Obstacle::Plan(Refusal::Layout { .. }))));
     let helpful = crate::offers().filter(|(_, instance)| {
         instance.arch.runs_on(present)
+            && is_general(instance)
             && check_arithmetic(instance, problem).is_ok()
             && (!only_layouts_differ || has_layouts(instance, problem))
             && refused.iter().all(|built| built.kernel.instance() != *instance)

@@ -15,12 +15,14 @@ use crate::cost::fitted::Constants;
 use crate::manifest::Binary;
 use crate::plan::{Plan, Refusal};
 use crate::problem::{Chain, Form, Problem, swapped_types};
-use crate::{Choice, Device, Error, Instance, Kernel, Operation, Result, Tuning, cost, kind};
+use crate::{Choice, Device, Error, Instance, Kernel, Operation, Result, Tuning, kind};
 
 /// The time of `plan` if the cost model's constants were `constants`.
 pub fn predict_us_with(plan: &Plan, device: &Device, constants: &Constants) -> f64 {
-    let work = |plan: &Plan| kind::with_planner(&plan.fit.problem.form, plan.kernel, |planner| planner.work(plan));
-    plan.pieces().map(|plan| cost::predict_us(plan, &work(plan), device, constants)).sum()
+    let own_us = |plan: &Plan| {
+        kind::with_planner(&plan.fit.problem.form, plan.kernel, |planner| planner.predict_us(plan, device, constants))
+    };
+    plan.pieces().map(own_us).sum()
 }
 
 /// Ranks the ways to run an operation on one model of GPU. It needs no GPU itself.

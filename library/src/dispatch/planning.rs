@@ -5,11 +5,11 @@ use std::borrow::Cow;
 use super::missing::Obstacle;
 use crate::cost::fitted::FITTED;
 use crate::device::runs_cubin;
-use crate::kind::{self, Planner};
+use crate::kind::{self, Planner, conv};
 use crate::plan::{Fit, Needs, Order, PiecePlans, Plan, Refusal, Tiling};
 use crate::problem::pieces::Pieces;
 use crate::problem::{Form, Problem};
-use crate::{Choice, Device, Kernel, Kind, Raster, Split, cost};
+use crate::{Choice, Device, Kernel, Kind, Raster, Split};
 
 /// What the caller pinned, and as much of the GPU as that leaves.
 #[derive(Clone)]
@@ -30,16 +30,17 @@ impl<'a> Planning<'a> {
 
     /// At least one plan, fastest first.
     pub fn plans(&self, kernel: &'static Kernel, problem: &Problem) -> Result<Vec<Plan>, Obstacle> {
-        if let Some(pieces) = &problem.pieces {
+        if let Some(pieces) = problem.pieces.as_ref().filter(|_| conv::takes_pieces(kernel, problem)) {
             return self.plan_of_pieces(kernel, pieces).map(|plan| vec![plan]);
         }
-        // A pointwise convolution is a GEMM, so GEMM's kernels can run it too.
-        if kernel.instance().kind == Kind::Gemm
-            && matches!(problem.form, Form::Conv(geometry) if geometry.is_pointwise())
-        {
-            return self.plans(kernel, &Problem { form: Form::Gemm, ..problem.clone() });
-        }
-        Fit::check(kernel, problem, &self.device)?;
+        let restated = conv::restated(kernel, problem);
+        let problem = restated.as_ref().unwrap_or(problem);
+        match restated {
+            Some(ref product) if kernel.instance().kind == Kind::Gemm => {
+                Fit::check(kernel, &Problem { form: Form::Gemm, ..product.clone() }, &self.device)
+            }
+            _ => Fit::check(kernel, problem, &self.device),
+        }?;
         let mut plans = kind::with_planner(&problem.form, kernel, |planner| self.plans_by(planner, kernel, problem))?;
         self.device.check_driver(kernel).map_err(Obstacle::Driver)?;
         plans.sort_by(|left, right| left.predicted_us.total_cmp(&right.predicted_us));
@@ -94,7 +95,7 @@ impl<'a> Planning<'a> {
     }
 
     pub fn predict_us(&self, planner: &dyn Planner, draft: &Plan) -> f64 {
-        cost::predict_us(draft, &planner.work(draft), &self.device, &FITTED)
+        planner.predict_us(draft, &self.device, &FITTED)
     }
 
     /// Gives a draft that has its time the rest.

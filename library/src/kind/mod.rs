@@ -2,14 +2,15 @@
 
 mod blas3;
 pub mod chain;
-mod conv;
+pub mod conv;
 mod grouped;
 pub mod pieces;
 
-use falchion_core::Family;
 use falchion_core::params::{Partials, SplitKReduction};
+use falchion_core::{Family, Kind};
 
-use crate::cost::Work;
+use crate::cost::fitted::Constants;
+use crate::cost::{self, Work};
 use crate::plan::{Arguments, Fit, Launch, Needs, Order, Refusal, Scratch, Tiling};
 use crate::problem::{Bindings, Form, Problem};
 use crate::{Device, Kernel, Plan, Split};
@@ -22,8 +23,13 @@ pub fn with_planner<T>(form: &Form, kernel: &Kernel, visit: impl FnOnce(&dyn Pla
         Form::Grouped(groups) => visit(groups),
         Form::KGroups(groups) => visit(&grouped::AlongK(groups)),
         Form::Chain(_) => unreachable!("a chain's products are planned one by one"),
-        Form::Conv(geometry) if kernel.instance().family == Family::Wgmma => visit(&conv::Im2col(*geometry)),
-        Form::Conv(geometry) => visit(&conv::Gathering(*geometry)),
+        &Form::Conv(geometry) => match kernel.instance().family {
+            _ if kernel.instance().kind == Kind::Gemm => visit(&conv::Unfolded(geometry)),
+            Family::Wgmma => visit(&conv::Im2col(geometry)),
+            Family::Direct => visit(&conv::Teams(conv::Direct(geometry))),
+            Family::Halo => visit(&conv::Teams(conv::Halo(geometry))),
+            _ => visit(&conv::Gathering(geometry)),
+        },
     }
 }
 
@@ -68,6 +74,11 @@ pub trait Planner {
     /// Its bytes, flops and k-tiles, for the cost model.
     fn work(&self, plan: &Plan) -> Work {
         Work::of_gemm(plan)
+    }
+
+    /// Its time, if the cost model's constants are `c`.
+    fn predict_us(&self, plan: &Plan, device: &Device, c: &Constants) -> f64 {
+        cost::predict_us(plan, &self.work(plan), device, c)
     }
 
     /// Its workspace, from an aligned address, and its counters.

@@ -22,10 +22,10 @@ pub(crate) use inputs::{adapt, pairing};
 pub(crate) use launches::{Launch, Scratch, reduction_run};
 pub(crate) use loads::PREFETCH_BYTES;
 pub(crate) use repack::{Repacking, Triangle};
-pub(crate) use tiling::{COUNTERS, Cover, Order, Tiling};
+pub(crate) use tiling::{COUNTERS, Cover, Order, Team, Tiling};
 
-use crate::problem::Chain;
 use crate::problem::pieces::Origin;
+use crate::problem::{Chain, Form};
 use crate::{Choice, Family, Kernel, Kind, Raster, Split};
 
 /// The workspace's first byte is rounded up to this, and the plan asks for that much more.
@@ -125,7 +125,8 @@ impl Plan {
 
     /// Those that run at once.
     pub(crate) fn resident_blocks(&self) -> u32 {
-        if self.multiplies() { self.tiling.clusters() * self.kernel.instance().cluster.volume() } else { 0 }
+        let blocks = self.tiling.team.blocks * self.kernel.instance().cluster.volume();
+        if self.multiplies() { self.tiling.clusters() * blocks } else { 0 }
     }
 
     /// Whether clusters that have ended their own items take those of others.
@@ -149,6 +150,11 @@ impl Plan {
 
     pub(crate) fn schedule_params(&self) -> Schedule {
         Schedule { steals: self.steals().into(), ..self.tiling.params(self.order) }
+    }
+
+    /// Whether a GEMM's kernel runs a convolution, on a copy of its windows.
+    fn unfolds(&self) -> bool {
+        self.kernel.instance().kind == Kind::Gemm && matches!(self.fit.problem.form, Form::Conv(_))
     }
 
     pub(crate) fn multiplies(&self) -> bool {
@@ -180,7 +186,8 @@ impl Plan {
 
     /// The size of a tile's partial sums. f16 ones are widened.
     pub(crate) fn slot_bytes(&self) -> u64 {
-        u64::from(self.tiling.tile.m * self.tiling.tile.n * self.fit.problem.types.accum.bytes().max(4))
+        let Tiling { tile, .. } = self.tiling;
+        u64::from(tile.m) * u64::from(tile.n) * u64::from(self.fit.problem.types.accum.bytes().max(4))
     }
 }
 
@@ -209,6 +216,9 @@ impl fmt::Display for Plan {
         }
         if self.fit.swapped {
             f.write_str("operands swapped, ")?;
+        }
+        if self.unfolds() {
+            f.write_str("windows unfolded, ")?;
         }
         let names = if self.fit.swapped { ["B", "A"] } else { ["A", "B"] };
         for (name, repacking) in names.iter().zip(&self.fit.repackings) {

@@ -63,6 +63,18 @@ impl Cover {
     }
 }
 
+/// Blocks that take the same tiles, each for channels of its own. They count as one cluster, but need not run together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Team {
+    pub blocks: u32,
+    /// The sides of a block's part of a tile, as its planner has chosen them.
+    pub shape: [u32; 3],
+}
+
+impl Team {
+    pub const LONE: Self = Self { blocks: 1, shape: [0; 3] };
+}
+
 /// The work of one launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tiling {
@@ -76,6 +88,7 @@ pub struct Tiling {
     /// Those that are covered, in the whole batch.
     pub tiles: u32,
     pub k_tiles: u32,
+    pub team: Team,
     /// The clusters that the GPU holds at once.
     pub capacity: u32,
     /// Whether the plan is for all of its multiprocessors, and so may launch more than that.
@@ -92,6 +105,11 @@ impl Tiling {
     pub fn new(kernel: &Kernel, problem: &Problem, device: &Device) -> Result<Self, Refusal> {
         let (block, cluster) = (kernel.instance().tile, kernel.instance().cluster);
         let tile = Extent::new(block.m * cluster.m, block.n * cluster.n, block.k * cluster.k);
+        Self::with_tile(tile, kernel, problem, device)
+    }
+
+    /// The same where the kernel's tile is not one of D.
+    pub fn with_tile(tile: Extent, kernel: &Kernel, problem: &Problem, device: &Device) -> Result<Self, Refusal> {
         let (tiles_m, tiles_n) = (problem.m.div_ceil(tile.m), problem.n.div_ceil(tile.n));
         let tiles = (u64::from(tiles_m) * u64::from(tiles_n)).saturating_mul(problem.batch_count.into());
         if tiles > MAX_INDEX {
@@ -107,6 +125,7 @@ impl Tiling {
             written: is_write_bound.then_some(kernel.instance().layouts.d),
             tiles: tiles as u32,
             k_tiles: problem.k.div_ceil(tile.k),
+            team: Team::LONE,
             capacity: device.resident_clusters(kernel),
             has_whole_gpu: device.is_whole(),
             split_tiles: 0,
@@ -169,10 +188,11 @@ impl Tiling {
 
     /// As few as need no more waves, so that they all finish together. Stream-K's whole tiles
     /// fill its waves exactly, and its slices must each go to a different cluster. A wedge's last tiles
-    /// are its shortest, so its last wave need not be full.
+    /// are its shortest, so its last wave need not be full. Nor need a team's, whose blocks speed up as others end.
     pub fn clusters(self) -> u32 {
         match (self.split, self.cover) {
             (Split::Stream, _) | (_, Cover::Wedge { .. }) => self.capacity.min(self.items()),
+            _ if self.team != Team::LONE => self.capacity.min(self.items()),
             _ => self.items().div_ceil(self.waves().max(1)),
         }
     }

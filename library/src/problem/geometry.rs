@@ -1,6 +1,6 @@
 //! A convolution's checked sizes. A 2-D one is 3-D with a depth of one.
 
-use falchion_core::params::{ConvAxis, DgradTerms};
+use falchion_core::params::{ConvAxis, ConvTerms};
 use falchion_core::{ConvKind, Kind};
 
 /// One spatial axis. Output `o` and tap `t` meet input `o · stride − padding + t · dilation`, and
@@ -22,6 +22,10 @@ impl<T> Side<T> {
             [input, filter, output, stride, padding, dilation].map(convert);
         Side { input, filter, output, stride, padding, dilation }
     }
+}
+
+pub fn greatest_common_divisor(a: u32, b: u32) -> u32 {
+    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
 }
 
 impl Side {
@@ -80,8 +84,8 @@ impl Geometry {
         tensors.iter().all(|&(rows, columns)| u64::from(rows) * u64::from(columns) <= 4_000_000_000)
     }
 
-    /// A dgrad's definition, with these addresses.
-    pub fn dgrad_terms(&self, dy: u64, w: u64) -> DgradTerms {
+    /// Its definition, with A and B at these addresses.
+    pub fn terms(&self, a: u64, b: u64) -> ConvTerms {
         let axis = |Side { input, filter, output, stride, padding, dilation }| ConvAxis {
             input,
             filter,
@@ -91,7 +95,12 @@ impl Geometry {
             dilation,
         };
         let (&Self { c, k, groups, flipped, .. }, axes) = (self, [2, 1, 0].map(|side| axis(self.sides[side])));
-        DgradTerms { dy, w, axes, taps: self.taps(), c: c / groups, k: k / groups, groups, flipped: flipped.into() }
+        ConvTerms { a, b, axes, taps: self.taps(), c: c / groups, k: k / groups, groups, flipped: flipped.into() }
+    }
+
+    /// The channels of the tensor that the filter slides over, which is dy in dgrad and otherwise x, and those of the other.
+    pub fn sources_and_targets(&self) -> [u32; 2] {
+        if self.pass == ConvKind::Dgrad { [self.k, self.c] } else { [self.c, self.k] }
     }
 
     /// Whether each output pixel comes from the input pixel in its place alone, which makes it a GEMM.

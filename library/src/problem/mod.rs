@@ -13,7 +13,7 @@ use falchion_core::{Accumulation, ConvKind, Format, Kind, Pairing, Scales, SideD
 use crate::Shape;
 use crate::shape::MAX_EXTENT;
 pub use form::{Chain, Form, Groups};
-pub use geometry::{Geometry, Side};
+pub use geometry::{Geometry, Side, greatest_common_divisor};
 pub use pass::{INTERMEDIATE, Pass};
 use pieces::Pieces;
 

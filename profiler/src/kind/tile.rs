@@ -69,7 +69,7 @@ pub fn is_cutlass_shape(name: &str, value: &Value) -> bool {
 pub fn describe(instance: &Instance, instruction: Option<Extent>) -> Vec<(&'static str, Value)> {
     let op_class = match instance.family {
         _ if instance.kind == Kind::SparseGemm => "sptensorop",
-        Family::Simt => "simt",
+        Family::Simt | Family::Direct => "simt",
         Family::Wmma => "wmmatensorop",
         _ => "tensorop",
     };

@@ -115,7 +115,11 @@ pub fn is_like(instance: &Instance, loose: &str) -> bool {
         |field| around_instruction(field).map_or(field.to_owned(), |(core, operation)| [core, operation].concat());
     let older = before_sm90(instance, None);
     let older = older.split('_').map(bare).collect::<Vec<_>>().join("_");
-    let newer = if matches!(instance.family, Family::Simt | Family::Wmma) { Vec::new() } else { since_sm90(instance) };
+    let newer = if matches!(instance.family, Family::Simt | Family::Direct | Family::Wmma) {
+        Vec::new()
+    } else {
+        since_sm90(instance)
+    };
     newer.into_iter().chain([older]).any(|name| holds(&name, loose))
 }
 
@@ -141,7 +145,7 @@ fn alignment(instance: &Instance) -> u32 {
 fn before_sm90(instance: &Instance, instruction: Option<Extent>) -> String {
     let Instance { types, layouts, tile, stages, .. } = instance;
     let (class, shape) = match (instance.family, instruction) {
-        (Family::Simt, _) => ("simt", None),
+        (Family::Simt | Family::Direct, _) => ("simt", None),
         (Family::Wmma, shape) => ("wmma_tensorop", shape.or(Some(Extent::new(16, 16, 16)))),
         (_, shape) => ("tensorop", shape.or(Some(Extent::new(16, 8, 32 / types.a.bytes())))),
     };

@@ -1,6 +1,6 @@
 //! Every convolution kernel, from one tap of one tile up, so that the first failure is the simplest.
 
-use falchion::{Choice, ConvKind, ConvMode, DataType, Kernel, Kind, Raster, Split};
+use falchion::{Choice, ConvKind, ConvMode, DataType, Kernel, Kind, Layout, Raster, Split};
 use falchion_profiler::engine::conv::{Axis, Case};
 use falchion_profiler::engine::data::Distribution;
 use falchion_profiler::engine::gemm::{Along, Bias, Role};
@@ -11,7 +11,28 @@ use crate::kernels::check_splits;
 
 const POINT: Axis = Axis::new(1, 1, 0, 1);
 /// Keeps the size, as most layers do.
-const SAME: [Axis; 3] = [Axis::new(3, 3, 1, 1), Axis::new(7, 3, 1, 1), Axis::new(9, 3, 1, 1)];
+pub const SAME: [Axis; 3] = [Axis::new(3, 3, 1, 1), Axis::new(7, 3, 1, 1), Axis::new(9, 3, 1, 1)];
+
+/// Strides, dilations, uneven padding and forced outputs, with the filter either way round.
+pub fn windows() -> impl Iterator<Item = ([Axis; 3], ConvMode)> {
+    let axis = Axis::new;
+    let dilated = |dilation, axis| Axis { dilation, ..axis };
+    let windows = [
+        [axis(4, 2, 0, 1), axis(8, 3, 0, 1), axis(11, 4, 0, 1)],
+        [axis(4, 1, 0, 2), axis(8, 1, 0, 2), axis(11, 1, 0, 2)],
+        [axis(2, 1, 1, 1), axis(5, 1, 3, 2), axis(6, 1, 2, 1)],
+        [axis(5, 3, 1, 2), axis(12, 3, 1, 2), axis(13, 3, 1, 2)],
+        [axis(7, 2, 0, 3), axis(10, 5, 2, 1), axis(17, 2, 1, 4)],
+        [dilated(2, axis(5, 2, 1, 1)), dilated(2, axis(9, 3, 2, 1)), dilated(3, axis(10, 3, 1, 1))],
+        [dilated(3, axis(6, 2, 1, 2)), dilated(2, axis(11, 3, 2, 2)), dilated(2, axis(14, 4, 3, 3))],
+        SAME.map(|axis| Axis { padding: [2, 0], ..axis }),
+        SAME.map(|axis| Axis { padding: [0, 3], stride: 2, ..axis }),
+        [SAME[0], Axis { forced: Some(4), ..SAME[1] }, Axis { forced: Some(13), ..SAME[2] }],
+        [POINT, POINT, dilated(300, axis(700, 3, 300, 1))],
+        [POINT, POINT, axis(130, 24, 6, 12)],
+    ];
+    windows.into_iter().flat_map(|axes| ConvMode::ALL.iter().map(move |&mode| (axes, mode)))
+}
 
 /// One kernel under test. It must take the plainest cases, and may refuse the others.
 struct Subject<'a> {
@@ -29,6 +50,7 @@ impl<'a> Subject<'a> {
         let tile = match kernel.instance().conv_kind {
             Some(ConvKind::Fprop) => [m, k, n],
             Some(ConvKind::Dgrad) => [m, n, k],
+            _ if kernel.instance().layouts.d == Layout::Column => [k, m, n],
             _ => [k, n, m],
         };
         Self { rig, kernel, choice: Choice::default().kernel(kernel), tile }
@@ -76,57 +98,25 @@ impl<'a> Subject<'a> {
     }
 
     fn windows(&self) -> Result<()> {
-        let axis = Axis::new;
-        let dilated = |dilation, axis| Axis { dilation, ..axis };
-        let windows = [
-            [axis(4, 2, 0, 1), axis(8, 3, 0, 1), axis(11, 4, 0, 1)],
-            [axis(4, 1, 0, 2), axis(8, 1, 0, 2), axis(11, 1, 0, 2)],
-            [axis(2, 1, 1, 1), axis(5, 1, 3, 2), axis(6, 1, 2, 1)],
-            [axis(5, 3, 1, 2), axis(12, 3, 1, 2), axis(13, 3, 1, 2)],
-            [axis(7, 2, 0, 3), axis(10, 5, 2, 1), axis(17, 2, 1, 4)],
-            [dilated(2, axis(5, 2, 1, 1)), dilated(2, axis(9, 3, 2, 1)), dilated(3, axis(10, 3, 1, 1))],
-            [dilated(3, axis(6, 2, 1, 2)), dilated(2, axis(11, 3, 2, 2)), dilated(2, axis(14, 4, 3, 3))],
-            SAME.map(|axis| Axis { padding: [2, 0], ..axis }),
-            SAME.map(|axis| Axis { padding: [0, 3], stride: 2, ..axis }),
-            [SAME[0], Axis { forced: Some(4), ..SAME[1] }, Axis { forced: Some(13), ..SAME[2] }],
-        ];
-        for (axes, mode) in windows.into_iter().flat_map(|axes| ConvMode::ALL.iter().map(move |&mode| (axes, mode))) {
-            self.offer(Case { mode, ..self.ragged(axes) })?;
-        }
-        Ok(())
+        windows().try_for_each(|(axes, mode)| self.offer(Case { mode, ..self.ragged(axes) }))
     }
 
     fn groups(&self) -> Result<()> {
         let [_, c, k] = self.tile;
         let strided = SAME.map(|axis| Axis { stride: 2, ..axis });
-        for (groups, c, k, axes) in [(2, c, k, SAME), (3, 8, 24, strided), (3, 5, 7, SAME), (16, 1, 1, strided)] {
+        for (groups, c, k, axes) in [
+            (2, c, k, SAME),
+            (3, 64, 40, strided),
+            (3, 8, 24, strided),
+            (2, 72, 104, SAME),
+            (3, 5, 7, SAME),
+            (16, 1, 1, strided),
+        ] {
             let case = Case { groups, ..self.case([2, groups * c, groups * k], axes) };
             self.offer(case.clone())?;
             self.offer(fused(case)?)?;
         }
         Ok(())
-    }
-
-    fn epilogues(&self) -> Result<()> {
-        let nan = Distribution::constant(f64::NAN);
-        let plain = self.ragged(SAME);
-        // A strided gradient has pixels that no tap reaches, which the epilogue must not leave out.
-        for case in [plain.clone(), self.ragged(SAME.map(|axis| Axis { stride: 4, ..axis }))] {
-            self.offer(Case { alpha: 2.0, beta: 3.0, in_place: true, ..case.clone() })?;
-            self.offer(fused(case)?)?;
-        }
-        self.offer(Case { beta: 0.5, ..plain.clone() }.with_epilogue("silu_residual")?)?;
-        self.offer(Setup::from(Case { in_place: true, ..plain.clone() }).with(Role::C, nan))?;
-        self.offer(Setup::from(Case { alpha: 0.0, beta: 2.0, ..plain.clone() }).with(Role::A, nan).with(Role::B, nan))?;
-        if plain.pass != ConvKind::Wgrad {
-            self.offer(plain.clone().with_epilogue("bias_relu")?)?;
-            let mut case = plain.clone().with_epilogue("gelu")?;
-            case.epilogue.bias = Some(Bias { along: Along::Columns, dtype: DataType::F32 });
-            self.offer(case)?;
-        }
-        [[1, 0, 0], [0, 2, 0], [0, 0, 1]]
-            .into_iter()
-            .try_for_each(|offsets| self.offer(fused(Case { offsets, ..plain.clone() })?))
     }
 
     fn splits(&self) -> Result<()> {
@@ -155,15 +145,37 @@ impl<'a> Subject<'a> {
     }
 }
 
+/// Each part of the built-in epilogue, and unaligned tensors, on the cases that `case_with` gives.
+pub fn epilogues(rig: &Rig, choice: Choice, case_with: impl Fn([Axis; 3]) -> Case) -> Result<()> {
+    let offer = |setup: Setup| rig.offer(&setup, choice.split(Split::None)).map(drop);
+    let nan = Distribution::constant(f64::NAN);
+    let plain = case_with(SAME);
+    // A strided gradient has pixels that no tap reaches, which the epilogue must not leave out.
+    for case in [plain.clone(), case_with(SAME.map(|axis| Axis { stride: 4, ..axis }))] {
+        offer(Case { alpha: 2.0, beta: 3.0, in_place: true, ..case.clone() }.into())?;
+        offer(fused(case)?.into())?;
+    }
+    offer(Case { beta: 0.5, ..plain.clone() }.with_epilogue("silu_residual")?.into())?;
+    offer(Setup::from(Case { in_place: true, ..plain.clone() }).with(Role::C, nan))?;
+    offer(Setup::from(Case { alpha: 0.0, beta: 2.0, ..plain.clone() }).with(Role::A, nan).with(Role::B, nan))?;
+    if plain.pass != ConvKind::Wgrad {
+        offer(plain.clone().with_epilogue("bias_relu")?.into())?;
+        let mut case = plain.clone().with_epilogue("gelu")?;
+        case.epilogue.bias = Some(Bias { along: Along::Columns, dtype: DataType::F32 });
+        offer(case.into())?;
+    }
+    [[1, 0, 0], [0, 2, 0], [0, 0, 1]]
+        .into_iter()
+        .try_for_each(|offsets| offer(fused(Case { offsets, ..plain.clone() })?.into()))
+}
+
 /// Everything that one kernel is held to.
 pub fn check(rig: &Rig, kernel: &'static Kernel) -> Result<()> {
     let subject = Subject::new(rig, kernel);
     subject.edges()?;
     subject.windows()?;
-    if kernel.instance().kind == Kind::Conv2d {
-        subject.groups()?;
-    }
-    subject.epilogues()?;
+    subject.groups()?;
+    epilogues(rig, subject.choice, |axes| subject.ragged(axes))?;
     subject.many_tiles()?;
     subject.splits()
 }

@@ -3,9 +3,11 @@
 mod kernels;
 mod random;
 mod sizes;
+mod teams;
+mod unfolded;
 
 use falchion::DataType::{Bf16, F16, F32, Tf32};
-use falchion::{Choice, ConvKind, ConvMode, Kernel, Kind};
+use falchion::{Choice, ConvKind, ConvMode, Family, Kernel, Kind};
 use falchion_profiler::engine::Error;
 use falchion_profiler::engine::conv::{Axis, Case};
 use falchion_profiler::engine::data::DataOptions;
@@ -22,15 +24,26 @@ pub fn tests() -> Vec<Test> {
         Test::new("conv::judge::both_references_pass_falchion", references_pass_falchion),
         Test::new("conv::judge::both_references_pass_cudnn", references_pass_cudnn),
     ];
-    let groups = [
-        each_kernel("conv::kernel", KINDS, kernels::check),
-        cases,
-        sizes::tests(),
-        random_problems("conv::random::conv2d", &KINDS[..1], 500, random::problem),
-        random_problems("conv::random::conv3d", &KINDS[1..], 500, random::problem),
-        each_kernel_exactly(KINDS, kernels::sanitize),
-    ];
+    let groups =
+        [
+            each_kernel("conv::kernel", KINDS, |rig, it| {
+                if has_teams(it) { teams::check(rig, it) } else { kernels::check(rig, it) }
+            }),
+            cases,
+            sizes::tests(),
+            random_problems("conv::random::conv2d", &KINDS[..1], 500, random::problem),
+            random_problems("conv::random::conv3d", &KINDS[1..], 500, random::problem),
+            teams::tests(),
+            unfolded::tests(),
+            each_kernel_exactly(KINDS, |rig, it| {
+                if has_teams(it) { teams::sanitize(rig, it) } else { kernels::sanitize(rig, it) }
+            }),
+        ];
     groups.into_iter().flatten().collect()
+}
+
+fn has_teams(kernel: &Kernel) -> bool {
+    matches!(kernel.instance().family, Family::Direct | Family::Halo)
 }
 
 /// A case of the kernel's own pass, types and rank. A 2-D kernel takes the last two axes.
@@ -90,7 +103,8 @@ fn samples() -> Result<Vec<Case>> {
             Case::new(pass, F16, [1, 8, 8], &axes),
         ]);
     }
-    cases.push(fused(Case { groups: 1, ..cases[4].clone() })?);
+    let layer = Case::new(ConvKind::Fprop, F16, [2, 16, 16], &[Axis::new(21, 3, 1, 1); 2]);
+    cases.extend([layer.clone().with_epilogue("bias_relu")?, fused(layer)?]);
     Ok(cases)
 }
 

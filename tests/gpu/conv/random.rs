@@ -9,8 +9,7 @@ use super::case_for;
 use crate::harness::pick;
 
 pub fn problem(rng: &mut Rng, kernel: &Kernel) -> Case {
-    let is_flat = kernel.instance().kind == Kind::Conv2d;
-    let groups = if is_flat { pick(rng, [1, 1, 1, 1, 2, 3, 8]) } else { 1 };
+    let groups = pick(rng, [1, 1, 1, 1, 2, 3, 8]);
     // Half have channels that every kernel takes.
     let quantum = pick(rng, [1, 1, 2, 8, 8, 64]);
     let mut channels = || {
@@ -18,7 +17,12 @@ pub fn problem(rng: &mut Rng, kernel: &Kernel) -> Case {
         groups * rng.u64(1..=most).next_multiple_of(quantum)
     };
     let [c, k] = [channels(), channels()];
-    let is_strided = rng.bool();
+    layer(rng, kernel, groups, [c, k])
+}
+
+/// One with these channels and filters.
+pub fn layer(rng: &mut Rng, kernel: &Kernel, groups: u64, [c, k]: [u64; 2]) -> Case {
+    let (is_flat, is_strided) = (kernel.instance().kind == Kind::Conv2d, rng.bool());
     let axes = [(); 3].map(|()| axis(rng, if is_flat { [40, 7] } else { [12, 4] }, is_strided));
     let mut case = Case { groups, ..case_for(kernel, [rng.u64(1..=5), c, k], axes) };
     case.mode = pick(rng, [ConvMode::Cross, ConvMode::Conv]);

@@ -1,9 +1,10 @@
 //! The sizes at which CUTLASS's unit tests check 2-D convolutions, on every kernel that takes them.
 
 use falchion::DataType::{self, Bf16, F16, F32, Tf32};
-use falchion::{ConvKind, ConvMode, Split};
+use falchion::{Choice, ConvKind, ConvMode, Kind, Split};
 use falchion_profiler::engine::conv::{Axis, Case};
 
+use super::has_teams;
 use crate::harness::{Result, Rig, Setup, Test};
 
 /// n, h, w, c, k, r and s.
@@ -68,7 +69,9 @@ fn check(rig: &Rig, pass: ConvKind, dtype: DataType) -> Result<()> {
     }
 
     let sliced = Setup::from(Case { alpha: 2.0, beta: 2.0, ..even(([1, 17, 11, 288, 160, 3, 3], 1, 1)) });
-    for choice in rig.choices(&*sliced.case) {
+    let splits_serially =
+        |choice: &Choice| choice.kernel.is_none_or(|it| it.instance().kind == Kind::Conv2d && !has_teams(it));
+    for choice in rig.choices(&*sliced.case).into_iter().filter(splits_serially) {
         rig.require(&sliced, choice.split(Split::None))?;
         for split in [2, 3, 4, 201].into_iter().flat_map(|slices| [Split::Serial(slices), Split::Parallel(slices)]) {
             // The dispatcher must find a kernel for each count that the sum is long enough for.

@@ -127,7 +127,9 @@ impl Rig {
 
     /// Queues checks of the dispatcher's pick and of every kernel that takes the problem.
     pub fn everywhere(&self, setup: &Setup) -> Result<()> {
-        self.choices(&*setup.case).into_iter().try_for_each(|choice| self.require(setup, choice).map(drop))
+        let is_own = |choice: &Choice| choice.kernel.is_none_or(|it| it.instance().kind == setup.case.signature().0);
+        let mut own = self.choices(&*setup.case).into_iter().filter(is_own);
+        own.try_for_each(|choice| self.require(setup, choice).map(drop))
     }
 
     /// The dispatcher's free choice and each kernel that takes the case; none if no kernel has its types.

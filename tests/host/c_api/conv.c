@@ -41,6 +41,7 @@ int main(int count, char **arguments) {
   OK(falchion_conv_run(handle, &c));
   assert(mock.launches == 0);
 
+  good.stride[0] = good.stride[1] = 1; /* The windows overlap too much to be unfolded for a GEMM's kernel. */
   const char *passes[] = {"fprop", "dgrad", "wgrad"};
   for (c = good, c.choice.split = FALCHION_SPLIT_NONE; c.kind <= FALCHION_WGRAD; ++c.kind) {
     c.flags = FALCHION_MIRROR_FILTERS | FALCHION_RESIDUAL, c.activation = FALCHION_RELU;

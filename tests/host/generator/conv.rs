@@ -14,6 +14,23 @@ fn each_rule_refuses_by_name_and_its_way_out_is_accepted() {
         ("convolution types", "conv_kind: fprop, types: {a: s8}", "conv_kind: fprop, types: {a: f64}"),
         ("convolution layouts", "conv_kind: dgrad", "conv_kind: dgrad, layouts: {a: row, b: row, d: row}"),
         ("convolution layouts", "conv_kind: wgrad", "conv_kind: wgrad, layouts: {a: column, b: row, d: row}"),
+        ("family's operation", "conv_kind: fprop, family: halo", "conv_kind: fprop, family: direct, tile: 4x4x3"),
+        ("tile width", "conv_kind: fprop, family: direct", "conv_kind: fprop, family: direct, tile: 8x4x3, stages: 1"),
+        (
+            "family's types",
+            "conv_kind: fprop, family: direct, tile: 4x1x3, types: {a: f64}",
+            "conv_kind: fprop, family: direct, tile: 4x1x3, types: {a: f32}",
+        ),
+        (
+            "registers",
+            "conv_kind: fprop, family: direct, tile: 16x8x9",
+            "conv_kind: fprop, family: direct, tile: 8x4x3",
+        ),
+        (
+            "convolution layouts",
+            "conv_kind: wgrad, arch: sm_90a, types: {a: tf32}, tile: 64x32x32",
+            "conv_kind: wgrad, arch: sm_90a, types: {a: tf32}, tile: 64x32x32, layouts: {a: column, b: column, d: column}",
+        ),
         (
             "registers",
             "conv_kind: fprop, tile: 128x160x32, warps: 2x2",
@@ -23,6 +40,15 @@ fn each_rule_refuses_by_name_and_its_way_out_is_accepted() {
         assert_mentions(&refusal(&spec(broken)), &[&format!(": kernels[0]: {rule}: ")]);
         assert_eq!(parse(&spec(mended)).instances().len(), 1, "{mended}");
     }
+}
+
+#[test]
+fn a_halo_kernel_takes_whole_bundles_and_a_custom_epilogue() {
+    let keys = "operation: conv2d, conv_kind: fprop, epilogue: {name: twice, expression: 2.0 * acc}";
+    let spec = |own| super::entries("arch: sm_80, types: {a: f16}", &[&format!("{keys}, {own}")]);
+    assert_mentions(&refusal(&spec("family: direct, tile: 8x4x3")), &["direct epilogue", "family: halo"]);
+    assert_mentions(&refusal(&spec("family: halo, tile: 128x64x24")), &["warp tile", "128x64x32"]);
+    assert_mentions(&ptx(&spec("family: halo, tile: 128x64x32")), &["cp.async.cg", "ldmatrix", "mma.sync"]);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use super::planning::{choice, size};
 use super::{assert_mentions, column, h100, input, output, row, seeded};
 
 /// One for each pass, which only these tests add.
-fn kernels() -> &'static [Kernel] {
+pub fn kernels() -> &'static [Kernel] {
     falchion::jit::compile_text(include_str!("conv.yaml")).unwrap().kernels()
 }
 
@@ -110,18 +110,28 @@ fn a_kernel_serves_its_own_pass_and_rank_alone() {
 }
 
 #[test]
-fn only_a_pointwise_convolution_runs_on_a_gemm_kernel() {
-    let pointwise = ConvShape::new(8, [14, 14], 256, 512, [1, 1]).groups(2);
-    let has_gemm = |conv: Conv<'_>| {
+fn a_gemm_kernel_runs_a_convolution_that_is_a_product_or_whose_windows_are_few() {
+    let on_gemm = |conv: Conv<'_>| {
         let candidates = h100().candidates(&conv).unwrap();
-        candidates.iter().any(|found| found.kernel().instance().kind == Kind::Gemm && found.refusal().is_none())
+        let found = candidates.iter().find(|found| found.kernel().instance().kind == Kind::Gemm);
+        found.and_then(|found| found.plans().first()).map(|plan| plan.to_string().contains("windows unfolded"))
     };
+    let pointwise = ConvShape::new(8, [14, 14], 256, 512, [1, 1]).groups(2);
+    let patches = |side| ConvShape::new(8, [side, side], 3, 64, [16, 16]).stride([16, 16]);
     for &pass in ConvKind::ALL {
-        assert!(has_gemm(conv(pass, pointwise)), "{pass}");
-        for other in [pointwise.stride([2, 1]), pointwise.padding([0, 1]), pointwise.output([13, 14])] {
-            assert!(!has_gemm(conv(pass, other)), "{pass} {other:?}");
+        let (is_dgrad, unfolds) = (pass == Dgrad, |shape| on_gemm(conv(pass, shape)));
+        assert_eq!(
+            [pointwise, patches(16), patches(224)].map(unfolds),
+            [Some(false), Some(false), Some(true)],
+            "{pass}"
+        );
+        // dgrad would leave the last pixels unwritten.
+        assert_eq!(unfolds(patches(230)), (!is_dgrad).then_some(true), "{pass}");
+        for other in [pointwise.stride([2, 1]), pointwise.output([13, 14]), patches(224).stride([1, 1])] {
+            assert_eq!(unfolds(other), None, "{pass} {other:?}");
         }
     }
+    assert_eq!(on_gemm(conv(Dgrad, patches(224)).bias(input(row(1, 3)))), None);
 }
 
 #[test]
@@ -152,7 +162,7 @@ fn tuning_tells_apart_geometries_whose_products_are_alike() {
     assert_eq!(dispatcher.plan(&conv(Fprop, wide)).unwrap().choice().split, Some(Split::Serial(2)));
 }
 
-fn shapes(size: fn() -> BoxedStrategy<usize>) -> impl Strategy<Value = ConvShape<2>> {
+pub fn shapes(size: fn() -> BoxedStrategy<usize>) -> impl Strategy<Value = ConvShape<2>> {
     let pair = || proptest::array::uniform2(size());
     ((size(), size(), size(), 1..4_usize), [pair(), pair(), pair(), pair(), pair()], proptest::option::of(pair()))
         .prop_map(|((n, c, k, groups), [input, filter, stride, padding, dilation], output)| {

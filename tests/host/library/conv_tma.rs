@@ -25,12 +25,12 @@ fn layer(c: usize, k: usize, filter: usize) -> ConvShape<2> {
 #[test]
 fn what_tma_cannot_gather_is_refused_with_the_reason() {
     for (pass, shape, reason) in [
-        (Fprop, layer(64, 64, 3).groups(2), "groups"),
+        (Fprop, layer(64, 64, 3).groups(16), "each group's channels"),
         (Fprop, layer(3, 64, 3), "16 bytes"),
         (Wgrad, layer(64, 12, 3), "16 bytes"),
         (Fprop, layer(64, 64, 3).stride([1, 9]), "stride"),
         (Wgrad, layer(64, 64, 3).padding([129, 0]), "padding"),
-        (Dgrad, layer(64, 64, 3).stride([2, 5]), "at most 9"),
+        (Dgrad, layer(64, 64, 3).stride([4, 5]), "at most 16"),
     ] {
         assert_mentions(&h100().plan(&conv(pass, shape).choice(pinned(pass))).unwrap_err(), &[reason]);
     }

@@ -4,6 +4,7 @@ mod advice;
 mod arguments;
 mod blas3;
 mod conv;
+mod conv_teams;
 mod conv_tma;
 mod devices;
 mod experts;

@@ -67,7 +67,7 @@ fn mistakes_are_named() {
     run("--operation=conv2d --stride_h=0").fails(&["--stride_h", "the least is 1"]);
     run("--operation=conv2d --epilogue=scale").fails(&["a convolution takes only"]);
     run("--operation=conv2d --m=64").remarks(&["--m does nothing: conv2d has no such argument"]);
-    run("--operation=conv3d --g=2").remarks(&["--g does nothing: conv3d has no such argument"]);
+    run("--operation=conv2d --d=2").remarks(&["--d does nothing: conv2d has no such argument"]);
     run("--operation=conv2d --accumulation=fast").fails(&["--accumulation does not apply to conv2d"]);
     run("--operation=conv2d --providers=cublas").fails(&["name falchion, cudnn or host"]);
 }

@@ -57,6 +57,6 @@ params! {
         /// C and D, in dgrad.
         folds: Folds,
         /// Used by dgrad alone.
-        terms: DgradTerms,
+        terms: ConvTerms,
     }
 }

@@ -1,9 +1,9 @@
 //! The parameters of the convolutions that TMA feeds. Arrays of three run from w to d.
 
-use super::{DgradTerms, Divisor, TmaGemm};
+use super::{ConvTerms, Divisor, TmaGemm};
 
 /// The most phases that a strided dgrad may have, which is the product of its strides.
-pub const TMA_CONV_PHASES: usize = 9;
+pub const TMA_CONV_PHASES: usize = 16;
 
 params! {
     /// Splits a number into digits, lowest first. What is left over is one more digit.
@@ -20,7 +20,7 @@ params! {
         blocks: u32,
         /// The k-tiles that they take; at least one.
         k_tiles: u32,
-        /// Splits a block's number into its place among the channels, and its tap along each axis.
+        /// Splits a block's number into its tap along each axis, and its place among the channels, which in wgrad comes first.
         radix: Radix,
         /// The filter's number for the first tap.
         first_tap: u32,
@@ -44,6 +44,12 @@ params! {
         offset_steps: [i32; 3],
         /// From one tap's number in the filter to the next.
         tap_steps: [i32; 3],
+        /// Of the map. In two dimensions, 3 leave out h, which lets taps reach further, and 5 add the groups.
+        map_axes: u32,
+        /// How many groups there are. They are the batch, within each phase.
+        groups: Divisor,
+        /// The filters of one.
+        group_filters: u32,
     }
 
     /// Where dgrad's rows lie in dx.
@@ -79,7 +85,7 @@ params! {
         /// Used by dgrad alone.
         scatter: PhaseScatter,
         /// The same.
-        terms: DgradTerms,
+        terms: ConvTerms,
         /// Only a strided dgrad has more than one.
         phases: [TapPhase; TMA_CONV_PHASES],
     }

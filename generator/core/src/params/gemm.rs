@@ -1,5 +1,9 @@
 //! The parameters of GEMM kernels and their helpers, which every other kind builds on.
 
+use super::Gather;
+
+/// The units that a block of the repack kernel moves when it unfolds a tensor.
+pub const UNFOLDING_UNITS: u32 = 2048;
 /// The most warps of the split-K reduction kernel that share a fragment's partial sums.
 pub const REDUCTION_TEAM: u32 = 16;
 /// The 32-bit partial sums that such a warp loads at once.
@@ -347,10 +351,34 @@ params! {
         patches: u32,
     }
 
+    /// A copy between a convolution's input and the matrix that has a row for each window.
+    struct Unfolding {
+        /// Address of the tensor.
+        tensor: u64,
+        /// Address of the matrix.
+        matrix: u64,
+        /// Bytes from one of its rows to the next.
+        pitch: u64,
+        /// Its rows and columns in the tensor.
+        windows: Gather,
+        /// The size of an element.
+        element_bytes: u32,
+        /// The bytes that are adjacent and aligned in both, up to 16.
+        unit_bytes: u32,
+        /// The logarithm of a patch's width in those.
+        width_log2: u32,
+        /// Patches along a row. Each is one block's work.
+        patches_across: Divisor,
+        /// 1 if it is the tensor that is written.
+        folds: u32,
+    }
+
     /// The parameters of the repack kernel.
     struct Repack {
         /// The copies; an unused one has no patches.
         copies: [OperandCopy; 2],
+        /// What any further blocks do.
+        unfolding: Unfolding,
     }
 }
 

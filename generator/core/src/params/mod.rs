@@ -38,11 +38,14 @@ pub trait Param: Copy {
     const LAYOUT: &'static StructLayout;
     /// The length of an array.
     const LENGTH: Option<usize> = None;
+    /// The value whose every bit is clear.
+    const ZERO: Self;
 }
 
 impl<T: Param, const N: usize> Param for [T; N] {
     const LAYOUT: &'static StructLayout = T::LAYOUT;
     const LENGTH: Option<usize> = Some(N);
+    const ZERO: Self = [T::ZERO; N];
 }
 
 macro_rules! layout {
@@ -58,21 +61,24 @@ macro_rules! layout {
 
 impl Param for u32 {
     const LAYOUT: &'static StructLayout = layout!(u32, &[]);
+    const ZERO: Self = 0;
 }
 
 impl Param for i32 {
     const LAYOUT: &'static StructLayout = &StructLayout { name: "int", ..*u32::LAYOUT };
+    const ZERO: Self = 0;
 }
 
 impl Param for u64 {
     const LAYOUT: &'static StructLayout = layout!(u64, &[]);
+    const ZERO: Self = 0;
 }
 
 /// Declares `#[repr(C)]` structs together with their layouts.
 macro_rules! params {
     ($($(#[$meta:meta])* struct $name:ident { $($(#[doc = $doc:literal])* $field:ident: $type:ty,)* })*) => {$(
         $(#[$meta])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[repr(C)]
         pub struct $name {
             $($(#[doc = $doc])* pub $field: $type,)*
@@ -86,12 +92,21 @@ macro_rules! params {
                 element: <$type as $crate::params::Param>::LAYOUT,
                 length: <$type as $crate::params::Param>::LENGTH,
             }),*]);
+            const ZERO: Self = Self { $($field: $crate::params::Param::ZERO,)* };
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                $crate::params::Param::ZERO
+            }
         }
     )*};
 }
 
 mod ceiling;
 mod conv;
+mod conv_direct;
+mod conv_halo;
 mod conv_tma;
 mod fold;
 mod gemm;
@@ -99,11 +114,14 @@ mod grouped;
 mod pass;
 mod scales;
 mod spgemm;
+mod teams;
 mod terms;
 mod weights;
 
 pub use ceiling::*;
 pub use conv::*;
+pub use conv_direct::*;
+pub use conv_halo::*;
 pub use conv_tma::*;
 pub use fold::*;
 pub use gemm::*;
@@ -111,5 +129,6 @@ pub use grouped::*;
 pub use pass::*;
 pub use scales::*;
 pub use spgemm::*;
+pub use teams::*;
 pub use terms::*;
 pub use weights::*;

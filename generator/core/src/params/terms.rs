@@ -19,12 +19,12 @@ params! {
         dilation: u32,
     }
 
-    /// A dgrad as it is defined.
-    struct DgradTerms {
-        /// Address of dy.
-        dy: u64,
-        /// Address of the filters.
-        w: u64,
+    /// A convolution as it is defined.
+    struct ConvTerms {
+        /// Address of A: x in fprop, and otherwise dy.
+        a: u64,
+        /// Address of B: x in wgrad, and otherwise the filters.
+        b: u64,
         /// The innermost first.
         axes: [ConvAxis; 3],
         /// Taps in a filter.
@@ -44,7 +44,7 @@ params! {
         /// The sums.
         base: SplitKReduction,
         /// What they are sums of.
-        terms: DgradTerms,
+        terms: ConvTerms,
     }
 
     /// The parameters of a trmm that is fed by TMA.

@@ -48,10 +48,12 @@ pub fn loaders(&Wgmma { instance, kernel }: &Wgmma, offsets: [u32; 2]) -> Vec<Pa
             "share_rank": pick("rank_n()", "rank_m()"),
             "rank_stride": rank_stride,
             "sharer_mask": format!("{sharer_mask:#b}"),
-            "phase": if kernel.scheduler == Scheduler::Phases { "work.batch" } else { "0" },
+            "phase": if kernel.scheduler == Scheduler::Phases { "work.phase" } else { "0" },
+            "is_dgrad": kernel.scheduler == Scheduler::Phases,
             "other": pick("B", "A"),
             "other_field": pick("b", "a"),
             "heights": BOX_HEIGHTS,
+            "rank": if let TmaLoader::Im2col { rank } = loader { rank } else { 0 },
         });
         let part = |template| Part::new(template, values.clone());
         let matrix = part("loader/tma.cuh.tera");

@@ -78,6 +78,7 @@ pub fn parts(design @ &Wgmma { instance, kernel }: &Wgmma) -> Vec<Part> {
     let room = Room {
         tile_side: Some(tile.m * cluster.m),
         warp_columns: tile.n,
+        staging: Staging::of(instance),
         buffers: smem.staging,
         barriers: smem.store_barriers,
         consumers: roles.consumers,

@@ -18,14 +18,18 @@ torch.fx.wrap("BlockScaled")
 torch.fx.wrap("PackedWeight")
 
 
-class Linear(torch.nn.Linear):
+class Named(torch.nn.Module):
+    """Tells a layer from PyTorch's own where a model is printed."""
+
+    def _get_name(self) -> str:
+        return "falchion.nn." * (type(self).__module__ == "falchion.nn") + type(self).__name__
+
+
+class Linear(Named, torch.nn.Linear):
     """`torch.nn.Linear`, with its arguments, parameters and state."""
 
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
-
-    def _get_name(self) -> str:
-        return "falchion.nn." * (type(self).__module__ == "falchion.nn") + type(self).__name__
 
 
 def frozen(tensor: Tensor) -> torch.nn.Parameter:

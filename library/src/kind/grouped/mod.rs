@@ -12,7 +12,7 @@ use falchion_core::{Extent, Layout};
 pub use self::along_k::AlongK;
 use super::Planner;
 use crate::cost::Work;
-use crate::plan::{Cover, Fit, Launch, Needs, Order, Refusal, Scratch, Tiling, adapt, pairing};
+use crate::plan::{Cover, Fit, Launch, Needs, Order, Refusal, Scratch, Team, Tiling, adapt, pairing};
 use crate::problem::{Bindings, Groups, Problem};
 use crate::{Device, Kernel, Plan, Split};
 
@@ -87,6 +87,7 @@ impl Planner for Groups {
         }
         let Problem { m, n, k, .. } = fit.problem;
         Ok(Tiling {
+            team: Team::LONE,
             tile,
             tiles_m: m.div_ceil(tile.m),
             tiles_n: n.div_ceil(tile.n),

@@ -97,14 +97,13 @@ pub(super) const IN_3D: &[Argument] = columns!(
     DILATION_D, DILATION_H, DILATION_W
 );
 
-pub(super) const OWN: &[Argument] = &[
-    Argument::new(
-        "epilogue",
-        Syntax::Name,
-        Role::Problem,
-        "Fused steps joined by _, such as bias_relu [default: none]",
-    ),
-    launch::RASTER_ORDER,
-    launch::SWIZZLE_SIZE,
-    launch::USE_PDL,
-];
+const EPILOGUE: Argument = Argument::new(
+    "epilogue",
+    Syntax::Name,
+    Role::Problem,
+    "Fused steps joined by _, such as bias_relu [default: none]",
+);
+
+pub(super) const OWN_IN_2D: &[Argument] = &[EPILOGUE, launch::RASTER_ORDER, launch::SWIZZLE_SIZE, launch::USE_PDL];
+/// cutlass_profiler has groups only in two dimensions.
+pub(super) const OWN_IN_3D: &[Argument] = &[EPILOGUE, launch::RASTER_ORDER, launch::SWIZZLE_SIZE, launch::USE_PDL, G];

@@ -40,7 +40,7 @@ pub(super) const CONV_2D: Profiler = Profiler {
         spellings: &["conv2d"],
         heading: "Arguments of conv2d, in NHWC",
         arguments: arguments::IN_2D,
-        own_arguments: arguments::OWN,
+        own_arguments: arguments::OWN_IN_2D,
         suite_keys: &["n", "h", "w", "c", "k", "r", "s"],
         vendor: Vendor::CUDNN,
         routines: ["cudnnConvolution", "none"],
@@ -57,6 +57,7 @@ pub(super) const CONV_3D: Profiler = Profiler {
         spellings: &["conv3d"],
         heading: "Arguments of conv3d, in NDHWC",
         arguments: arguments::IN_3D,
+        own_arguments: arguments::OWN_IN_3D,
         suite_keys: &["n", "d", "h", "w", "c", "k", "t", "r", "s"],
         ..CONV_2D.facts
     },

@@ -18,7 +18,7 @@ use crate::engine::{Error, Result};
 pub struct Session {
     handle: RefCell<Handle>,
     cublaslt: OnceCell<CublasLt>,
-    cudnn: OnceCell<cudnn::Object>,
+    cudnn: OnceCell<cudnn::Handle>,
     counters: GpuCounters,
     gpu: Gpu,
 }
@@ -66,8 +66,8 @@ impl Session {
         Bench::new(self, Rc::new(case.clone()), data)
     }
 
-    pub(super) fn cudnn(&self) -> Result<&cudnn::Object> {
-        self.cudnn.get_or_try_init(|| cudnn::Object::handle(&self.gpu))
+    pub(super) fn cudnn(&self) -> Result<&cudnn::Handle> {
+        self.cudnn.get_or_try_init(|| cudnn::Handle::new(&self.gpu))
     }
 
     pub(super) fn cublaslt(&self) -> Result<&CublasLt> {

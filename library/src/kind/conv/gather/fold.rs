@@ -8,9 +8,9 @@
 use falchion_core::Extent;
 use falchion_core::params::{Divisor, Folds, Gather};
 
-use super::numbering::{Run, Tensor};
+use crate::kind::conv::numbering::{Run, Tensor};
 use crate::plan::Refusal;
-use crate::problem::{Geometry, Side};
+use crate::problem::{Geometry, Side, greatest_common_divisor};
 use crate::shape::MAX_EXTENT;
 
 /// The widths that a block may have, in strides.
@@ -34,10 +34,6 @@ struct Axis {
     window: Run,
     taps: Run,
     filter: u32,
-}
-
-fn greatest_common_divisor(a: u32, b: u32) -> u32 {
-    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
 }
 
 impl Axis {

@@ -1,7 +1,6 @@
 //! Plans for the kernels that gather their operands themselves. They take any geometry and alignment.
 
 mod fold;
-mod numbering;
 #[cfg(test)]
 mod tests;
 
@@ -9,6 +8,7 @@ use falchion_core::ConvKind;
 use falchion_core::params::{Folds, GatherConv, Partials, SplitKReduction};
 use fold::Folding;
 
+use super::numbering;
 use crate::cost::{Loader, Sink, Work};
 use crate::kind::Planner;
 use crate::plan::{Arguments, Fit, Refusal, Tiling};
@@ -74,7 +74,7 @@ impl Planner for Gathering {
     }
 
     fn reduction_arguments(&self, bindings: &Bindings, params: SplitKReduction) -> Arguments {
-        super::reduction_arguments(&self.0, bindings, params)
+        super::reduction_arguments(&self.0, [bindings.a, bindings.b], params)
     }
 
     fn arguments(&self, plan: &Plan, bindings: &Bindings, partials: Partials) -> Arguments {
@@ -92,12 +92,6 @@ impl Planner for Gathering {
             _ => [numbering::windows(&self.0, false), numbering::plain((n, k), (k, 1))],
         };
         (a_gather.wide, b_gather.wide) = (is_wide(problem.a).into(), is_wide(problem.b).into());
-        Arguments::new(GatherConv {
-            base,
-            a_gather,
-            b_gather,
-            folds,
-            terms: self.0.dgrad_terms(bindings.a, bindings.b),
-        })
+        Arguments::new(GatherConv { base, a_gather, b_gather, folds, terms: self.0.terms(bindings.a, bindings.b) })
     }
 }

@@ -4,7 +4,7 @@ use falchion_core::params::{Gather, Numbering};
 use falchion_core::{ConvKind, Extent};
 
 use super::fold::Folding;
-use super::numbering;
+use crate::kind::conv::numbering;
 use crate::problem::{Geometry, Side};
 
 /// The offsets in x, w and y of one product.

@@ -10,7 +10,7 @@ use falchion_core::{ConvKind, DataType, Instance, Layout};
 
 use crate::cost::{Loader, Sink, Work, pitch_alignment};
 use crate::kind::Planner;
-use crate::plan::{Arguments, Boxes, Fit, MapRequest, Refusal, Tiling};
+use crate::plan::{Arguments, Boxes, Fit, MapRequest, Refusal, Repacking, Tiling};
 use crate::problem::{Bindings, Effort, FULL_ALIGNMENT, Geometry, Operand, Problem};
 use crate::{Kernel, Plan, Shape, Split};
 use windows::Windows;
@@ -19,9 +19,19 @@ use windows::Windows;
 /// convolutions, and more would delay the longer ones.
 const PREFETCH_BYTES: u32 = 1 << 20;
 
+/// The operand that is windows. A wgrad whose D is column-major has its operands swapped.
+fn gathered_side(instance: &Instance) -> usize {
+    usize::from(instance.conv_kind == Some(ConvKind::Wgrad) && instance.layouts.d == Layout::Row)
+}
+
 /// The boxes that hold windows.
 fn gathered_boxes(instance: &Instance) -> OperandBoxes {
-    if instance.conv_kind == Some(ConvKind::Wgrad) { OperandBoxes::b(instance) } else { OperandBoxes::a(instance) }
+    [OperandBoxes::a, OperandBoxes::b][gathered_side(instance)](instance)
+}
+
+/// Whether a gradient's kernel reads B along k, which takes a transposed copy.
+fn transposes_b(instance: &Instance) -> bool {
+    instance.conv_kind != Some(ConvKind::Fprop) && instance.layouts.b == Layout::Column
 }
 
 /// A map for whole boxes, and one for the lines that `all_lines` leaves over.
@@ -49,9 +59,7 @@ impl Im2col {
 
     fn check_operands(&self, &Problem { a, b, c: source, d, .. }: &Problem) -> Result<(), Refusal> {
         let Geometry { pass, c, k, groups, .. } = self.0;
-        if groups > 1 {
-            return Err(Refusal::Limit("a wgmma convolution has no groups"));
-        }
+        let [c, k] = [c / groups, k / groups];
         let is_aligned = |operand: Operand, channels: u32| {
             operand.base_alignment == FULL_ALIGNMENT
                 && channels.is_multiple_of(FULL_ALIGNMENT / operand.element_bytes())
@@ -60,7 +68,9 @@ impl Im2col {
         let writes = pass != ConvKind::Dgrad || is_aligned(d, c) && source.is_none_or(|source| is_aligned(source, c));
         match reads && writes {
             true => Ok(()),
-            false => Err(Refusal::Limit("a wgmma convolution needs every pixel's channels to start on 16 bytes")),
+            false => {
+                Err(Refusal::Limit("a wgmma convolution needs each group's channels of a pixel to start on 16 bytes"))
+            }
         }
     }
 
@@ -73,18 +83,22 @@ impl Im2col {
 
     /// The map that gathers `channels` of `pixels` windows at once from the tensor at `address`.
     fn map(&self, windows: &Windows, address: u64, dtype: DataType, [channels, pixels]: [u32; 2]) -> MapRequest {
-        let Geometry { pass, rank, n, c, k, .. } = self.0;
-        let is_dgrad = pass == ConvKind::Dgrad;
-        let pixel_bytes = u64::from(if is_dgrad { k } else { c }) * u64::from(dtype.bytes());
-        let (mut extents, mut strides, mut steps) = ([windows.window.channels.into(); 5], [pixel_bytes; 4], [1; 5]);
+        let (Geometry { pass, rank, n, c, k, groups, .. }, window) = (self.0, windows.window);
+        let (is_dgrad, element_bytes) = (pass == ConvKind::Dgrad, u64::from(dtype.bytes()));
+        let pixel_bytes = u64::from(if is_dgrad { k } else { c }) * element_bytes;
+        let length = window.channels * if pass == ConvKind::Wgrad { groups } else { 1 };
+        let (mut extents, mut strides, mut steps) = ([length.into(); 5], [pixel_bytes; 4], [1; 5]);
         for (axis, side) in self.0.own_sides().iter().rev().enumerate() {
             extents[axis + 1] = windows.extents[axis].into();
             strides[axis + 1] = strides[axis] * u64::from(if is_dgrad { side.output } else { side.input });
             steps[axis + 1] = windows.window.steps[axis];
         }
-        extents[rank as usize + 1] = n.into();
+        extents[(rank + 1).min(window.map_axes - 1) as usize] = n.into();
+        if window.map_axes > rank + 2 {
+            (extents[4], strides[3]) = (groups.into(), u64::from(window.channels) * element_bytes);
+        }
         let boxes = Boxes::Im2col { channels, pixels, lower: windows.window.lower, upper: windows.upper };
-        MapRequest { address, dtype, rank: rank + 2, extents, strides, steps, boxes }
+        MapRequest { address, dtype, rank: window.map_axes, extents, strides, steps, boxes }
     }
 }
 
@@ -99,14 +113,29 @@ impl Planner for Im2col {
             if self.0.pass != ConvKind::Wgrad {
                 (problem.m, problem.k) = (count, phases[0].blocks * block_channels);
                 // A phase without taps is the epilogue of zero, which only a plain one leaves at zero.
-                problem.batch_count = if problem.effort == Effort::Plain { scatter.multiplied } else { scatter.phases };
+                problem.batch_count *=
+                    if problem.effort == Effort::Plain { scatter.multiplied } else { scatter.phases };
             } else if !window.channels.is_multiple_of(block_channels) {
+                if self.0.groups > 1 {
+                    return Err(Refusal::Limit(
+                        "a wgmma wgrad needs groups whose channels are whole blocks of its tile",
+                    ));
+                }
                 (problem.n, problem.batch_count) = (window.channels, taps);
                 let by_tap = |filter| self.by_tap(filter, window.channels, taps);
                 (problem.c, problem.d) = (problem.c.map(by_tap), by_tap(problem.d));
             }
         }
-        Ok(vec![Fit { swapped: false, problem, repackings: [None; 2] }])
+        let (swapped, mut copy) = (kernel.instance().layouts.d == Layout::Column, None);
+        if swapped {
+            problem = problem.swapped();
+        }
+        if problem.k > 0 && !problem.is_empty() && transposes_b(kernel.instance()) {
+            let filters = super::as_matrix(problem.b, self.0.k, self.0.taps() * (self.0.c / self.0.groups));
+            let repacking = Repacking::new(if swapped { problem.b } else { filters }, Layout::Column)?;
+            (problem.b, copy) = (repacking.target, Some(repacking));
+        }
+        Ok(vec![Fit { swapped, problem, repackings: [None, copy] }])
     }
 
     fn check_split(&self, _: &Kernel, Tiling { split, .. }: Tiling) -> Result<(), Refusal> {
@@ -122,15 +151,21 @@ impl Planner for Im2col {
         if !plan.multiplies() {
             return work;
         }
-        let (Geometry { pass, c, k, .. }, windows) = (self.0, self.windows_of(plan));
+        let (Geometry { pass, c, k, groups, .. }, windows) = (self.0, self.windows_of(plan));
+        let ([c, k], phases) = ([c / groups, k / groups], problem.batch_count / groups);
         // Lines start afresh at each pixel, and at each tap of a filter.
-        let channels = if pass == ConvKind::Fprop { [c, c] } else { [k, c] };
+        let channels = match (pass, transposes_b(plan.kernel.instance())) {
+            (ConvKind::Fprop, _) => [c, c],
+            (_, false) => [k, c],
+            (ConvKind::Dgrad, true) => [k, k],
+            _ => [c, 0],
+        };
         for (load, channels) in work.loads.iter_mut().zip(channels) {
             (load.loader, load.alignment) =
                 (Loader::Taps, pitch_alignment(u64::from(channels) * u64::from(problem.a.element_bytes())));
         }
         let (x, boxes) =
-            (&mut work.loads[usize::from(pass == ConvKind::Wgrad)], gathered_boxes(plan.kernel.instance()));
+            (&mut work.loads[gathered_side(plan.kernel.instance())], gathered_boxes(plan.kernel.instance()));
         let (length, line) = (windows.window.channels, boxes.line_elements);
         x.loader =
             Loader::Windows { partial: f64::from(!length.is_multiple_of(line)) / f64::from(length.div_ceil(line)) };
@@ -141,26 +176,26 @@ impl Planner for Im2col {
             return work;
         }
         // The deepest phases come first, and each tile stands for as many pixels of dx as are only cleared.
-        let multiplied = windows.phases.iter().take(problem.batch_count as usize);
-        let mean = f64::from(multiplied.map(|phase| phase.k_tiles).sum::<u32>()) / work.batch_count;
+        let multiplied = windows.phases.iter().take(phases as usize);
+        let mean = f64::from(multiplied.map(|phase| phase.k_tiles).sum::<u32>()) / f64::from(phases);
         work.busiest_k_tiles -= (work.busiest_items - 1.0) * (work.k_tiles - mean);
         work.size[2] *= mean / work.k_tiles;
         work.k_tiles = mean;
-        Work { sink: Sink::Vector { repeats: f64::from(windows.scatter.phases) / work.batch_count }, ..work }
+        Work { sink: Sink::Vector { repeats: f64::from(windows.scatter.phases) / f64::from(phases) }, ..work }
     }
 
-    /// The taps of a filter's gradient may have become its batch.
+    /// The taps of a filter's gradient may have become its batch. dgrad mends its sums from the caller's own filters.
     fn rebind(&self, plan: &Plan, bindings: Bindings) -> Bindings {
-        let Problem { n, batch_count, .. } = plan.fit.problem;
+        let Problem { m, n, batch_count, .. } = plan.fit.problem;
         if self.0.pass == ConvKind::Wgrad && self.0.groups == 1 && batch_count > 1 {
-            bindings.in_blocks([0, n])
+            bindings.in_blocks([0, if plan.fit.swapped { m } else { n }])
         } else {
-            bindings
+            Bindings { up: bindings.b, ..bindings }
         }
     }
 
     fn reduction_arguments(&self, bindings: &Bindings, params: SplitKReduction) -> Arguments {
-        super::reduction_arguments(&self.0, bindings, params)
+        super::reduction_arguments(&self.0, [bindings.a, bindings.up], params)
     }
 
     fn arguments(&self, plan: &Plan, bindings: &Bindings, partials: Partials) -> Arguments {
@@ -183,16 +218,25 @@ impl Planner for Im2col {
                 maps[..2].copy_from_slice(&gather(bindings.a, types.a, a));
                 maps[2..4].copy_from_slice(&with_edge(b, problem.n, |lines| filter(windows.window.channels, lines)));
             }
+            ConvKind::Dgrad if transposes_b(instance) => {
+                // The copy has a line for each tap and channel.
+                let (Shape { rows: k, leading_dimension: pitch, .. }, c) = (problem.b.shape, problem.n as usize);
+                let shape = Shape::new(c, k, Layout::Row).leading_dimension(pitch);
+                let taps = Operand { shape: shape.batched(windows.taps as usize, c * pitch), ..problem.b };
+                let map = |lines| MapRequest::matrix(bindings.b, taps, types.b, [b.line_elements, lines]);
+                maps = [gather(bindings.a, types.a, a), with_edge(b, problem.n, map)].concat();
+            }
             ConvKind::Dgrad => {
                 maps = gather(bindings.a, types.a, a).into();
-                maps.push(Some(filter(self.0.c, a.line_elements / b.sharers)));
+                maps.push(Some(filter(problem.n, a.line_elements / b.sharers)));
             }
+            ConvKind::Wgrad if plan.fit.swapped => maps[..2].copy_from_slice(&gather(bindings.a, types.a, a)),
             ConvKind::Wgrad => maps[2..4].copy_from_slice(&gather(bindings.b, types.b, b)),
         }
         let Windows { window, mut scatter, phases, .. } = windows;
-        scatter.multiplied = problem.batch_count;
+        scatter.multiplied = problem.batch_count / self.0.groups;
         let prefetches = [l2_prefetch(plan, bindings.a, problem.a), l2_prefetch(plan, bindings.b, problem.b)];
-        let terms = self.0.dgrad_terms(bindings.a, bindings.b);
+        let terms = self.0.terms(bindings.a, bindings.up);
         Arguments::with_maps(
             TmaConv { base, prefetches, window, scatter, terms, phases },
             |params| params.base.maps(),

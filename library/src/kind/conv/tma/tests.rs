@@ -63,7 +63,9 @@ fn walked(geometry: &Geometry, windows: &Windows) -> Vec<Meeting> {
     let mut meetings = Vec::new();
     for phase in &windows.phases[..scatter.multiplied as usize] {
         for (number, block) in (0..windows.count).flat_map(|number| (0..phase.blocks).map(move |at| (number, at))) {
-            let (place, [channel_block, taps @ ..]) = (digits(number, &window.radix), digits(block, &phase.radix));
+            let (place, mut own) = (digits(number, &window.radix), digits(block, &phase.radix));
+            own.rotate_left((geometry.pass == ConvKind::Wgrad).into());
+            let [taps @ .., channel_block] = own;
             let at = array::from_fn(|i| {
                 let offset = phase.first_offsets[i] + taps[i] as i32 * window.offset_steps[i];
                 assert!((0..1 << (16 / geometry.rank)).contains(&offset), "an offset of {offset} in {geometry:?}");

@@ -7,7 +7,7 @@ use std::array;
 use std::cmp::Reverse;
 
 use falchion_core::ConvKind;
-use falchion_core::params::{Im2colWindow, PhaseScatter, Radix, TMA_CONV_PHASES, TapPhase};
+use falchion_core::params::{Divisor, Im2colWindow, PhaseScatter, Radix, TMA_CONV_PHASES, TapPhase};
 
 use crate::plan::Refusal;
 use crate::problem::{Geometry, Side};
@@ -104,23 +104,36 @@ pub struct Windows {
 impl Windows {
     /// For a kernel that takes `block_channels` channels of a tap at once, and `k_tile_blocks` such blocks in a k-tile.
     pub fn new(geometry: &Geometry, block_channels: u32, k_tile_blocks: u32) -> Result<Self, Refusal> {
-        let Geometry { pass, rank, n, c, k, flipped, .. } = *geometry;
+        let Geometry { pass, rank, n, c, k, groups, flipped, .. } = *geometry;
         let (is_dgrad, [d, h, w]) = (pass == ConvKind::Dgrad, geometry.sides);
-        let (mut sides, mut channels) = ([w, h, d], if is_dgrad { k } else { c });
+        let (mut sides, mut channels) = ([w, h, d], if is_dgrad { k } else { c } / groups);
         // A row of taps that lies inside x is one run of memory. Where a tap's channels would leave lines partly
         // empty, the map takes that run as the channels of one wide pixel, which overlaps its neighbours.
-        let is_one_run = !is_dgrad && !flipped && w.dilation == 1 && w.padding == 0;
+        let is_one_run = !is_dgrad && !flipped && groups == 1 && w.dilation == 1 && w.padding == 0;
         if is_one_run && !c.is_multiple_of(block_channels) && (w.output - 1) * w.stride + w.filter <= w.input {
             sides[0] = Side { input: w.input - w.filter + 1, filter: 1, ..w };
             channels *= w.filter;
         }
         let strides = sides.iter().fold(1_u32, |product, side| product.saturating_mul(side.stride));
         if is_dgrad && strides as usize > TMA_CONV_PHASES {
-            return Err(Refusal::Limit("a wgmma dgrad takes strides whose product is at most 9"));
+            return Err(Refusal::Limit("a wgmma dgrad takes strides whose product is at most 16"));
         }
         let axes = sides.map(|side| (if is_dgrad { Axis::backward } else { Axis::forward })(side, flipped));
-        let [Some(across), Some(down), Some(deep)] = axes.map(|axis| axis.corners(16 / rank)) else {
-            return Err(Refusal::Limit("the stride, the padding or the filter's reach is more than TMA can gather"));
+        let corners = |bits| {
+            let [across, down, deep] = axes.map(|axis| axis.corners(bits));
+            Some([across?, down?, deep?])
+        };
+        // A map's spatial axes share 16 bits. wgrad's needs no groups, since what it reads past one is never stored.
+        let has_one_row = rank == 2 && (h.input, h.filter, h.output, h.padding) == (1, 1, 1, 0);
+        let choices = match groups > 1 && pass != ConvKind::Wgrad {
+            true => [(rank == 2).then_some(3), None],
+            false => [Some(rank), has_one_row.then_some(1)],
+        };
+        let found = choices.into_iter().flatten().find_map(|axes| Some((axes, corners(16 / axes)?)));
+        let Some((spatial_axes, [across, down, deep])) = found else {
+            return Err(Refusal::Limit(
+                "the groups, the stride, the padding or the filter's reach are more than TMA can gather",
+            ));
         };
         let [lower, upper] = [0, 1].map(|corner| [across[corner], down[corner], deep[corner]]);
 
@@ -132,12 +145,13 @@ impl Windows {
             let origin = [column, row % axes[1].phases, row / axes[1].phases];
             let runs: [Run; 3] = array::from_fn(|i| axes[i].runs[origin[i] as usize]);
             let tap_blocks = channels.div_ceil(block_channels);
+            let taps = runs.map(|run| run.taps.max(1));
             let blocks = runs.iter().map(|run| run.taps).product::<u32>() * tap_blocks;
             let offset = |i: usize| if blocks > 0 { runs[i].position as i32 - lower[i] } else { 0 };
             *phase = TapPhase {
                 blocks,
                 k_tiles: blocks.div_ceil(k_tile_blocks).max(1),
-                radix: Radix::new([tap_blocks, runs[0].taps.max(1), runs[1].taps.max(1)]),
+                radix: Radix::new(if pass == ConvKind::Wgrad { [tap_blocks, taps[0], taps[1]] } else { taps }),
                 first_tap: (0..3).map(|i| runs[i].index * tap_pitches[i]).sum(),
                 first_offsets: array::from_fn(offset),
                 origin,
@@ -152,6 +166,9 @@ impl Windows {
                 channels,
                 offset_steps: axes.map(|axis| axis.position_step),
                 tap_steps: array::from_fn(|i| axes[i].index_step * tap_pitches[i] as i32),
+                map_axes: spatial_axes + 2,
+                groups: Divisor::new(groups),
+                group_filters: k / groups,
             },
             scatter: PhaseScatter {
                 sides: sides.map(|side| side.input),

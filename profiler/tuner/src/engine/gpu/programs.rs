@@ -6,13 +6,13 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use cudarc::driver::{CudaContext, sys};
-use falchion::__private::runs_cubin;
+use falchion::__private::{decompress, runs_cubin};
 use falchion::Arch;
 
 use super::Gpu;
 use crate::engine::{During, Error, Result};
 
-/// One source's machine code for Ampere and for Hopper, and its PTX.
+/// One source's machine code for Ampere and for Hopper, and its PTX, all compressed.
 pub type Images = [&'static [u8]; 3];
 
 pub(super) const ENGINE: Images = [
@@ -46,8 +46,9 @@ impl Module {
             _ if runs_cubin(Arch::Sm90a, compute_capability) => sm_90,
             _ => ptx,
         };
-        // The copy aligns a cubin, and ends PTX with the NUL that the driver looks for.
-        let image = [image, &[0]].concat();
+        let mut image = decompress(image).map_err(|_| Error::NoGpu("this build is for documentation only".into()))?;
+        // The driver looks for a NUL at the end of PTX.
+        image.push(0);
         context.bind_to_thread().during("cuCtxSetCurrent")?;
         let mut module = null_mut();
         // SAFETY: the image is NVRTC's output.
