@@ -16,6 +16,7 @@ anchors:
   tf32: &tf32
     types: {a: tf32, b: tf32, d: f32, accum: f32}
     layouts: {a: row, b: column, d: row}
+  bf16x6: &bf16x6 {<<: *tf32, types: {a: bf16x6}}
 
 kernels:
   - {<<: [*f32, *update], tile: 128x128x16, warps: 2x2x2, stages: 4}
@@ -40,3 +41,6 @@ kernels:
   - {<<: [*tf32, *product], tile: 128x64x32, cluster: 1x2}
   - {<<: [*tf32, *product], operation: trmm, tile: 64x64x32, schedule: pingpong}
   - {<<: [*tf32, *product], layouts: {a: column, b: column, d: column}, tile: 128x256x32, cluster: 2x1}
+
+  - {<<: [*bf16x6, *update], tile: 128x128x32}
+  - {<<: [*bf16x6, *product], tile: 128x128x32, cluster: 2x1}

@@ -1,4 +1,4 @@
-# f32 products with no loss: on the CUDA cores, or as f64 on the tensor cores.
+# f32 products with no loss: on the CUDA cores, or on the tensor cores as f64 or as bf16 limbs.
 anchors:
   sgemm: &sgemm
     operation: gemm
@@ -7,6 +7,7 @@ anchors:
     types: {a: f32}
     layouts: {a: [row, column], b: [row, column], d: row}
   widened: &widened {<<: *sgemm, family: mma, warps: 2x4, stages: 4}
+  limbs: &limbs {<<: *sgemm, family: wgmma, types: {a: bf16x6}, layouts: {a: row, b: column, d: row}}
 
 kernels:
   # With both operands along m and n, a deeper tile would spill.
@@ -23,3 +24,7 @@ kernels:
   - {<<: *sgemm, tile: 32x64x16, warps: 1x4, stages: 4}
   # Every other GPU from 8.0 on.
   - {<<: *sgemm, arch: sm_80, tile: 128x128x8, warps: 2x2, stages: 4}
+  # With `Precision::Bf16x6`. These read copies of the operands, and so serve every layout.
+  - {<<: *limbs, tile: 128x192x32, cluster: 2x1}
+  - {<<: *limbs, tile: 128x256x32, cluster: 2x1}
+  - {<<: *limbs, tile: 128x128x32, cluster: 2x1}

@@ -2,7 +2,7 @@
 //!
 //! It holds choices only. Every number follows from the instance.
 
-use falchion_core::params::{CpAsyncGemm, Param, ScaledGemm, StructLayout, TmaGemm};
+use falchion_core::params::{CpAsyncGemm, Param, ScaledGemm, StructLayout, TmaGemm, TmaTerms};
 use falchion_core::{Format, Instance, Kind, SideData, Weights, rules};
 
 /// A kernel whose mainloop is an `M`, and whose results leave through an `S`.
@@ -149,7 +149,7 @@ pub struct Epilogue<S> {
     pub transform: Transform,
     pub addressing: Addressing,
     pub sink: S,
-    /// If the kernel multiplies zeros of its own making, the true terms from which it sums a NaN again.
+    /// If the kernel multiplies zeros or limbs of its own making, the true terms from which it sums a NaN again.
     pub terms: Option<Terms>,
 }
 
@@ -201,8 +201,8 @@ pub struct DirectSink {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Terms {
-    /// With the names of A and B among the parameters.
-    Trmm([&'static str; 2]),
+    /// A product's, with the parameters that hold its A, B and k.
+    Matrices(&'static str),
     Fprop,
     Dgrad,
 }
@@ -244,6 +244,9 @@ impl TmaKernel {
         if rules::quantises(instance, 1) {
             plain.epilogue.transform = Transform::Quantising;
         }
+        if rules::rereads_terms(instance) {
+            (plain.params, plain.epilogue.terms) = (TmaTerms::LAYOUT, Some(Terms::Matrices("params.terms")));
+        }
         if copies.scales { Self { params: ScaledGemm::LAYOUT, ..plain } } else { plain }
     }
 }
@@ -253,6 +256,8 @@ impl CpAsyncKernel {
         // Four lanes hold only half a sector of a 16-bit row, so they swap values if their warp has two fragments.
         let by_sectors = types.d.bytes() == 2 && (tile.n / warps.n).is_multiple_of(16);
         let mainloop = Multistage { loaders: [CpAsyncLoader::Matrix; 2], prefetches_c: rules::prefetches_c(instance) };
-        Self::plain::<CpAsyncGemm>(mainloop, DirectSink { by_sectors })
+        let mut plain = Self::plain::<CpAsyncGemm>(mainloop, DirectSink { by_sectors });
+        plain.epilogue.terms = rules::rereads_terms(instance).then_some(Terms::Matrices("params"));
+        plain
     }
 }

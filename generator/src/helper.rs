@@ -3,8 +3,9 @@
 use std::sync::OnceLock;
 
 use falchion_core::params::{
-    Combine, Compress, DgradReduction, FOLD_THREADS, FOLD_TYPES, Fold, GateRows, PASS_THREADS, PackWeights, Param,
-    Quantise, REDUCTION_IN_FLIGHT, REDUCTION_TEAM, ROUTE_THREADS, Repack, Route, SplitKReduction, UNFOLDING_UNITS,
+    Combine, Compress, DgradReduction, FOLD_THREADS, FOLD_TYPES, Fold, GateRows, LimbsReduction, PASS_THREADS,
+    PackWeights, Param, Quantise, REDUCTION_IN_FLIGHT, REDUCTION_TEAM, ROUTE_THREADS, Repack, Route, SplitKReduction,
+    UNFOLDING_UNITS,
 };
 use falchion_core::weights::PACK_THREADS;
 use falchion_core::{Arch, DataType, Format, Helper, Instance, Kind, Reduction, SideData, rules, sparse};
@@ -25,16 +26,27 @@ pub fn reduction<S>(instance: &Instance, product: &Epilogue<S>) -> Source {
     if rules::paired_side(instance).is_some() {
         entry += &format!("_paired_{}s", transform::pairs_side(instance));
     }
-    // Its results are a matrix, or a triangle of one. trmm never splits k.
+    // Its results are a matrix, or a triangle of one.
     let is_triangle = product.addressing == Addressing::Triangle;
     let addressing = if is_triangle { Addressing::Triangle } else { Addressing::Matrix };
-    let (sink, terms) = (DirectSink { by_sectors: false }, product.terms.filter(|&terms| terms == Terms::Dgrad));
     if is_triangle {
         entry += "_triangle";
-    } else if terms.is_some() {
-        entry += &format!("_dgrad_{}", instance.types.a.storage());
     }
-    let mut all = parts::prelude(arch, if terms.is_some() { DgradReduction::LAYOUT } else { SplitKReduction::LAYOUT });
+    let sink = DirectSink { by_sectors: false };
+    let (params, terms) = match product.terms {
+        Some(Terms::Dgrad) => {
+            entry += &format!("_dgrad_{}", instance.types.a.storage());
+            (DgradReduction::LAYOUT, product.terms)
+        }
+        // trmm never splits k.
+        _ if rules::has_limbs(instance) && instance.kind != Kind::Trmm => {
+            entry += &format!("_{}_limbs", instance.kind);
+            (LimbsReduction::LAYOUT, product.terms)
+        }
+        _ => (SplitKReduction::LAYOUT, None),
+    };
+    let mut all = parts::prelude(arch, params);
+    all.extend(terms.filter(|_| rules::has_limbs(instance)).map(|_| parts::limbs()));
     all.push(parts::raster(if is_triangle { Scheduler::Triangle } else { Scheduler::Rectangle }));
     all.extend([parts::work(Scheduler::Rectangle), parts::fragment(instance, 1)]);
     let own = Epilogue { transform: Transform::General, addressing, sink, terms };
@@ -103,11 +115,12 @@ fn fold(instance: &Instance) -> Option<Source> {
     Some(render::join(entry, arch, &all))
 }
 
-/// Aligns, transposes and unfolds operands.
+/// Aligns, transposes and unfolds operands, and writes their limbs.
 pub fn repack(arch: Arch) -> Source {
     let entry = format!("repack_sm{}", arch.compute_capability());
     let mut all = parts::prelude(arch, Repack::LAYOUT);
     all.extend(["ptx/piece.cuh.tera", "kernel/repack_elements.cuh.tera"].map(Part::fixed));
+    all.extend([parts::limbs(), Part::fixed("kernel/repack_limbs.cuh.tera")]);
     all.push(Part::new("loader/spot.cuh.tera", json!({ "rank": 3, "has_plain_operand": false })));
     all.push(Part::new("kernel/unfold.cuh.tera", json!({ "patch_units": UNFOLDING_UNITS })));
     all.push(Part::new("kernel/repack.cu.tera", json!({ "name": entry })));

@@ -155,6 +155,13 @@ fn check_sides(draft: &Draft) -> Result<(), Refusal> {
 
 fn check_types(draft: &Draft) -> Result<(), Refusal> {
     rules::check_types(draft.kind, draft.conv_kind, draft.arch, draft.types, draft.accumulation)?;
+    let family = draft.family.unwrap_or_else(|| default_family(draft));
+    require!(
+        draft.types.a != DataType::Bf16x6 || family == Family::Wgmma,
+        "bf16x6",
+        "family",
+        "bf16x6 is multiplied with wgmma, not {family}; leave `family` and `warps` out"
+    );
     draft.weights.map_or(Ok(()), |_| rules::check_weights(draft.kind, draft.types))?;
     draft.scales.map_or(Ok(()), |_| rules::check_scales(draft.kind, draft.types, draft.accumulation))?;
     require!(

@@ -14,6 +14,9 @@ words! {
         F16Accumulation = "f16_accumulation",
         /// fp8 products are summed with about 14 bits, and never promoted to f32.
         FastFp8Accumulation = "fast_fp8_accumulation",
+        /// None either: a large GEMM or BLAS-3 product of f32 runs on tensor cores, as six products of bf16. It takes a
+        /// workspace of 1.5 times its inputs. Where the plain kernel is faster, that runs.
+        Bf16x6 = "bf16x6",
     }
 }
 
@@ -30,6 +33,7 @@ impl Precision {
     pub(crate) fn of(types: Types, accumulation: Accumulation) -> Self {
         match (types.a, types.accum, accumulation) {
             (DataType::Tf32, ..) => Self::Tf32,
+            (DataType::Bf16x6, ..) => Self::Bf16x6,
             (_, DataType::F16, _) => Self::F16Accumulation,
             (.., Accumulation::Fast) => Self::FastFp8Accumulation,
             _ => Self::Full,
@@ -38,7 +42,11 @@ impl Precision {
 
     /// The arithmetic for matrices that are stored as these types.
     pub(crate) fn arithmetic(self, a: DataType, b: DataType, d: DataType) -> (Types, Accumulation) {
-        let input = |dtype| if (dtype, self) == (DataType::F32, Self::Tf32) { DataType::Tf32 } else { dtype };
+        let input = |dtype| match (dtype, self) {
+            (DataType::F32, Self::Tf32) => DataType::Tf32,
+            (DataType::F32, Self::Bf16x6) => DataType::Bf16x6,
+            _ => dtype,
+        };
         let accum = if (a, self) == (DataType::F16, Self::F16Accumulation) { DataType::F16 } else { widest_accum(a) };
         let fast = a.is_fp8() && self == Self::FastFp8Accumulation;
         (Types { a: input(a), b: input(b), accum, d }, if fast { Accumulation::Fast } else { Accumulation::Full })

@@ -94,7 +94,7 @@ fn edges(rig: &Rig, kernel: &'static Kernel) -> Result<()> {
 /// Each persistent CTA takes several tiles, and stream-K slices the last.
 fn many_waves(rig: &Rig) -> Result<()> {
     for (&kind, number) in KINDS.iter().zip([17, 2, 56, 7]) {
-        for dtype in [DataType::F32, DataType::Tf32, DataType::F64] {
+        for dtype in [DataType::F32, DataType::Tf32, DataType::Bf16x6, DataType::F64] {
             let size = if matches!(kind, Kind::RankK | Kind::Rank2K) { [3201, 150] } else { [2400, 2052] };
             rig.everywhere(&in_mode(Case::new(kind, dtype, size), number).into())?;
         }

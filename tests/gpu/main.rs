@@ -7,6 +7,7 @@
 //! | `case::*` | Problems that have broken other libraries, on every kernel that takes them |
 //! | `values::*` | Activations, expression functions and conversions, on every class of value |
 //! | `terms::NAME`, `overlap::NAME` | One kernel with infinities and NaNs, and with inputs whose rows overlap |
+//! | `limbs::NAME` | One bf16x6 kernel against a plain loop in f32, on values of every size |
 //! | `large::*` | Tensors past 2^31 and 2^32 elements |
 //! | `streams::*` | One handle on many streams and in many graphs, and views that are leaked |
 //! | `sizes::*` | The sizes of CUTLASS's unit tests |
@@ -47,6 +48,7 @@ mod grouped;
 mod harness;
 mod kernels;
 mod large;
+mod limbs;
 mod occupancy;
 mod profiler;
 mod random;
@@ -82,6 +84,7 @@ fn main() -> std::process::ExitCode {
         streams::tests,
         values::tests,
         terms::tests,
+        limbs::tests,
         cases::tests,
         sizes::tests,
         random::tests,

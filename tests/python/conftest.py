@@ -7,7 +7,7 @@ import emulator
 import pytest
 import torch
 
-from falchion import _runner
+from falchion import _runner, allow_bf16x6
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
@@ -34,6 +34,13 @@ def device(request: pytest.FixtureRequest) -> str:
     if request.param == "cpu":
         request.getfixturevalue("emulated")
     return request.param
+
+
+@pytest.fixture
+def bf16x6() -> Iterator[None]:
+    earlier = allow_bf16x6(True)
+    yield
+    allow_bf16x6(earlier)
 
 
 @pytest.fixture

@@ -106,6 +106,20 @@ def test_pytorchs_settings_choose_tf32_kernels(emulated: emulator.Mock, request:
 
 
 @pytest.mark.gpu
+def test_bf16x6_keeps_every_bit(bf16x6: None) -> None:
+    a, identity = torch.randn(2048, 2048, device="cuda"), torch.eye(2048, device="cuda")
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        assert torch.equal(falchion.matmul(a, identity), a)
+    assert any("bf16x6" in event.name for event in profile.events())
+
+
+def test_bf16x6_is_only_for_large_products(emulated: emulator.Mock, bf16x6: None) -> None:
+    for side in (2048, 16):
+        falchion.matmul(torch.ones(side, side), torch.ones(side, side))
+        assert (b"bf16x6" in emulated.last_kernel) == (side > 16)
+
+
+@pytest.mark.gpu
 def test_float32_is_rounded_only_if_pytorch_allows_it(request: pytest.FixtureRequest) -> None:
     a, identity = torch.full((64, 64), 1 + 2**-20, device="cuda"), torch.eye(64, device="cuda")
     assert torch.equal(falchion.matmul(a, identity), a)

@@ -80,6 +80,7 @@ MISTAKES = [
     (ValueError, "b", lambda t: falchion.symm(t(4, 4), t(4, 3), left=False)),
     (ValueError, "count", lambda t: falchion.set_max_sms(0)),
     (TypeError, "count", lambda t: falchion.set_max_sms(0.5)),
+    (TypeError, "is_allowed", lambda t: falchion.allow_bf16x6("no")),
     (TypeError, "model", lambda t: falchion.convert(t(1))),
 ]
 

@@ -26,6 +26,8 @@ words! {
         U8 = "u8",
         /// Signed 32-bit integer.
         S32 = "s32",
+        /// Stored as `f32`, and multiplied with no loss as six products of its three bf16 [limbs](crate::limbs).
+        Bf16x6 = "bf16x6",
     }
 }
 
@@ -35,7 +37,7 @@ impl DataType {
         match self {
             Self::E4m3 | Self::E5m2 | Self::S8 | Self::U8 => 1,
             Self::F16 | Self::Bf16 => 2,
-            Self::Tf32 | Self::F32 | Self::S32 => 4,
+            Self::Tf32 | Self::F32 | Self::S32 | Self::Bf16x6 => 4,
             Self::F64 => 8,
         }
     }
@@ -50,10 +52,10 @@ impl DataType {
         matches!(self, Self::E4m3 | Self::E5m2)
     }
 
-    /// The type as it lies in memory: `f32` for `tf32`, otherwise itself.
+    /// The type as it lies in memory: `f32` for `tf32` and `bf16x6`, otherwise itself.
     pub const fn storage(self) -> Self {
         match self {
-            Self::Tf32 => Self::F32,
+            Self::Tf32 | Self::Bf16x6 => Self::F32,
             other => other,
         }
     }

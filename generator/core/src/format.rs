@@ -1,5 +1,6 @@
 //! Operand formats: what is stored, what is multiplied, and the side data that joins the two.
 
+use crate::limbs::Limbs;
 use crate::weights::{RECORD_DEPTH, Record};
 use crate::{DataType, Instance, Kind, Weights};
 
@@ -43,15 +44,16 @@ impl Format {
         }
     }
 
-    /// Of `instance`'s A and B.
+    /// Of `instance`'s A and B, or of their limbs.
     #[inline]
     pub fn of(&Instance { kind, types, weights, .. }: &Instance) -> [Self; 2] {
+        let [a, b] = [types.a, types.b].map(|dtype| Limbs::of(dtype).dtype);
         let a = match weights {
-            Some(weights) => Self::packed(weights, types.a),
-            None if kind == Kind::SparseGemm => Self::sparse(types.a),
-            None => Self::dense(types.a),
+            Some(weights) => Self::packed(weights, a),
+            None if kind == Kind::SparseGemm => Self::sparse(a),
+            None => Self::dense(a),
         };
-        [a, Self::dense(types.b)]
+        [a, Self::dense(b)]
     }
 
     /// Its packing, if it is quantised.

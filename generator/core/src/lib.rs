@@ -13,8 +13,9 @@ mod format;
 pub mod halo;
 mod instance;
 mod layout;
-mod name;
 #[doc(hidden)]
+pub mod limbs;
+mod name;
 pub mod params;
 #[doc(hidden)]
 pub mod patch;

@@ -1,5 +1,6 @@
 //! The rules on types. The generator refuses a spec by them, and the library tells by them whether a spec could help.
 
+use crate::limbs::Limbs;
 use crate::{Accumulation, Arch, ConvKind, DataType, Family, Instance, Kind, Layout, Pairing, Scales, Types};
 
 /// Why a combination is not a kernel.
@@ -31,14 +32,14 @@ pub fn check_types(
     types: Types,
     accumulation: Accumulation,
 ) -> Result<(), Refusal> {
-    use DataType::{Bf16, E4m3, E5m2, F16, F32, F64, S8, S32, Tf32, U8};
+    use DataType::{Bf16, Bf16x6, E4m3, E5m2, F16, F32, F64, S8, S32, Tf32, U8};
     let Types { a, b, accum, d } = types;
     let (partners, accumulators): (&[_], &[_]) = match a {
         F16 => (&[F16], &[F32, F16]),
         E4m3 | E5m2 => (&[E4m3, E5m2], &[F32]),
         S8 | U8 => (&[S8, U8], &[S32]),
         F64 => (&[F64], &[F64]),
-        Bf16 | Tf32 | F32 => (&[a], &[F32]),
+        Bf16 | Tf32 | F32 | Bf16x6 => (&[a], &[F32]),
         _ => (&[], &[]),
     };
     let list = |types: &[DataType]| types.iter().map(|dtype| dtype.name()).collect::<Vec<_>>().join(" or ");
@@ -77,6 +78,12 @@ pub fn check_types(
         "accumulation",
         "fast accumulation is for e4m3 and e5m2, not {a}; leave `accumulation` out"
     );
+    require!(
+        a != Bf16x6 || arch == Arch::Sm90a && !matches!(kind, Kind::Conv2d | Kind::Conv3d),
+        "bf16x6",
+        "types",
+        "bf16x6 is for gemm and the BLAS-3 kinds on sm_90a, not {kind} on {arch}; use a: f32"
+    );
     check_kind(kind, conv_kind, types)
 }
 
@@ -85,10 +92,10 @@ fn check_kind(kind: Kind, conv_kind: Option<ConvKind>, types: Types) -> Result<(
         Kind::Gemm => {}
         Kind::RankK | Kind::Rank2K | Kind::Trmm | Kind::Symm => {
             require!(
-                matches!(types.a, DataType::F32 | DataType::Tf32 | DataType::F64) && types.d == types.a.storage(),
+                matches!(types.a.storage(), DataType::F32 | DataType::F64) && types.d == types.a.storage(),
                 "BLAS-3 types",
                 "types",
-                "{kind} has no form from {} to {}; use a: f32 or tf32 with d: f32, or f64 throughout",
+                "{kind} has no form from {} to {}; use a: f32, tf32 or bf16x6 with d: f32, or f64 throughout",
                 types.a,
                 types.d
             );
@@ -182,7 +189,19 @@ pub fn quantises(instance @ Instance { types, layouts, tile, .. }: &Instance, co
 /// Whether a wgmma kernel sums each k-tile apart, and then adds that to its accumulators.
 #[inline]
 pub fn promotes(instance: &Instance) -> bool {
-    instance.types.a.is_fp8() && instance.accumulation == Accumulation::Full
+    instance.types.a.is_fp8() && instance.accumulation == Accumulation::Full || has_limbs(instance)
+}
+
+/// Whether it reads copies of its operands in [limbs](crate::limbs).
+#[inline]
+pub fn has_limbs(instance: &Instance) -> bool {
+    Limbs::of(instance.types.a).count > 1
+}
+
+/// Whether a product may give NaN where its true terms do not, so that it has to read those again.
+#[inline]
+pub fn rereads_terms(instance: &Instance) -> bool {
+    instance.kind == Kind::Trmm || has_limbs(instance)
 }
 
 /// Whether its warps multiply with `mma.sync`, which is faster for quantised weights and a few tokens.
@@ -212,7 +231,7 @@ pub fn prefetches_c(instance: &Instance) -> bool {
 /// The type that a kernel's instructions multiply. The tensor cores take f32 as f64.
 #[inline]
 pub fn multiplied_as(&Instance { family, types, .. }: &Instance) -> DataType {
-    if (family, types.a) == (Family::Mma, DataType::F32) { DataType::F64 } else { types.a }
+    if (family, types.a) == (Family::Mma, DataType::F32) { DataType::F64 } else { Limbs::of(types.a).dtype }
 }
 
 /// The pairing of its own epilogue.
@@ -228,7 +247,7 @@ pub fn paired_side(instance: &Instance) -> Option<usize> {
         Some(epilogue) => epilogue.pairing.is_some(),
         None => matches!(instance.kind, Kind::Gemm | Kind::GroupedGemm) && instance.types.d != DataType::S32,
     };
-    can_pair.then_some(usize::from(instance.layouts.d == Layout::Row))
+    (can_pair && !has_limbs(instance)).then_some(usize::from(instance.layouts.d == Layout::Row))
 }
 
 /// The same, if its loader can bring together pairs that lie apart. That takes lines along k, or whole patches.

@@ -1,5 +1,6 @@
 //! The boxes that wgmma kernels move by TMA. Templates and tensor maps both take them from here.
 
+use crate::limbs::Limbs;
 use crate::{DataType, Format, Instance, Layout, Pairing};
 
 /// The rows of D that one warp holds in an MMA instruction.
@@ -44,7 +45,8 @@ impl OperandBoxes {
     }
 
     fn new(dtype: DataType, k_major: bool, [outer, k]: [u32; 2], sharers: u32) -> Self {
-        let (contiguous, lines) = if k_major { (k, outer) } else { (outer, k) };
+        let Limbs { dtype, count, .. } = Limbs::of(dtype);
+        let (contiguous, lines) = if k_major { (count * k, outer) } else { (outer, k) };
         let line_bytes = widest_swizzle(contiguous * dtype.bytes());
         let line_elements = line_bytes / dtype.bytes();
         Self { k_major, line_bytes, line_elements, lines, boxes: contiguous / line_elements, sharers }

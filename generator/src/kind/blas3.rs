@@ -3,13 +3,12 @@
 //! A triangular or symmetric operand reaches the kernel through the repack helper, which fills in its
 //! unused triangle.
 
-use falchion_core::params::{Param, TmaTrmm};
 use falchion_core::rules::Refusal;
 use falchion_core::{Instance, Kind, Layout, require};
 
 use super::Describe;
 use crate::description::{
-    Addressing, CpAsyncKernel, CpAsyncLoader, Description, Scheduler, Terms, TmaKernel, TmaLoader, Transform,
+    Addressing, CpAsyncKernel, CpAsyncLoader, Description, Scheduler, TmaKernel, TmaLoader, Transform,
 };
 
 pub struct Blas3;
@@ -18,17 +17,13 @@ fn updates_triangle(instance: &Instance) -> bool {
     matches!(instance.kind, Kind::RankK | Kind::Rank2K)
 }
 
-/// What is the same in every family. `operands` names A and B among the parameters.
-fn describe<M, S>(
-    instance: &Instance,
-    mut kernel: Description<M, S>,
-    operands: [&'static str; 2],
-) -> Description<M, S> {
+/// What is the same in every family.
+fn describe<M, S>(instance: &Instance, mut kernel: Description<M, S>) -> Description<M, S> {
     kernel.epilogue.transform = Transform::Linear;
     if updates_triangle(instance) {
         (kernel.scheduler, kernel.epilogue.addressing) = (Scheduler::Triangle, Addressing::Triangle);
     } else if instance.kind == Kind::Trmm {
-        (kernel.scheduler, kernel.epilogue.terms) = (Scheduler::LongestFirst, Some(Terms::Trmm(operands)));
+        kernel.scheduler = Scheduler::LongestFirst;
     }
     kernel
 }
@@ -64,17 +59,15 @@ impl Describe for Blas3 {
     }
 
     fn tma_kernel(&self, instance: &Instance) -> TmaKernel {
-        let mut kernel = describe(instance, TmaKernel::gemm(instance), ["a_matrix", "b_matrix"]);
-        match instance.kind {
-            Kind::Rank2K => kernel.mainloop.loaders = [TmaLoader::Pairs; 2],
-            Kind::Trmm => kernel.params = TmaTrmm::LAYOUT,
-            _ => {}
+        let mut kernel = describe(instance, TmaKernel::gemm(instance));
+        if instance.kind == Kind::Rank2K {
+            kernel.mainloop.loaders = [TmaLoader::Pairs; 2];
         }
         kernel
     }
 
     fn cp_async_kernel(&self, instance: &Instance) -> CpAsyncKernel {
-        let mut kernel = describe(instance, CpAsyncKernel::gemm(instance), ["a", "b"]);
+        let mut kernel = describe(instance, CpAsyncKernel::gemm(instance));
         if instance.kind == Kind::Rank2K {
             kernel.mainloop.loaders = [CpAsyncLoader::Pairs; 2];
         }

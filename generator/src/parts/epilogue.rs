@@ -1,7 +1,7 @@
 //! The parts that take a subtile to D: its addressing, its transform and its sink.
 
 use falchion_core::tma::Staging;
-use falchion_core::{Arch, Family, Instance, Layout};
+use falchion_core::{Arch, Family, Instance, Layout, rules};
 use serde_json::json;
 
 use super::{register, transform};
@@ -91,12 +91,18 @@ fn sink(instance: &Instance, sink: Sink, room: Room) -> Vec<Part> {
 
 /// `true_sum`, which works out one element from its terms.
 pub fn true_sum(instance: &Instance, terms: Terms) -> [Part; 2] {
-    let dtype = instance.types.a.storage();
+    let (dtype, has_limbs) = (instance.types.a.storage(), rules::has_limbs(instance));
     let input = if dtype.bytes() == 2 { "u16" } else { register(dtype).0 };
     let true_sum = match terms {
-        Terms::Trmm([a, b]) => Part::new("epilogue/mend/trmm_terms.cuh.tera", json!({ "a": a, "b": b })),
+        Terms::Matrices(holder) => {
+            let values = json!({ "holder": holder, "kind": instance.kind.name(), "has_limbs": has_limbs });
+            Part::new("epilogue/mend/matrix_terms.cuh.tera", values)
+        }
         _ => Part::new("epilogue/mend/conv_terms.cuh.tera", json!({ "is_dgrad": terms == Terms::Dgrad })),
     };
-    let products = Part::new("epilogue/mend/terms.cuh.tera", json!({ "dtype": dtype.name(), "input": input }));
+    let products = match has_limbs {
+        true => Part::fixed("epilogue/mend/limb_terms.cuh.tera"),
+        false => Part::new("epilogue/mend/terms.cuh.tera", json!({ "dtype": dtype.name(), "input": input })),
+    };
     [products, true_sum]
 }

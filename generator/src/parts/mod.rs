@@ -6,6 +6,7 @@ pub mod transform;
 mod warp_tile;
 pub mod weights;
 
+use falchion_core::limbs;
 use falchion_core::params::{StructLayout, WIDTH_STEP};
 use falchion_core::{Arch, DataType, Extent, Instance};
 use serde_json::{Value, json};
@@ -96,4 +97,9 @@ pub fn sparse() -> Part {
         "first_two": format!("{FIRST_TWO:#x}"),
     });
     Part::new("loader/sparse.cuh.tera", values)
+}
+
+/// How an f32 becomes limbs and back, and where those lie.
+pub fn limbs() -> Part {
+    Part::new("ptx/limbs.cuh.tera", json!({ "run": limbs::RUN, "shift": limbs::SHIFT }))
 }

@@ -57,7 +57,7 @@ fn types() -> Value {
     let keys = json!({
         "a": described("Of A.", words(DataType::ALL)),
         "b": derived("Of B. Default: as A."),
-        "d": derived("Of C and D. Default: as A, but bf16 for fp8, s32 for integers and f32 for tf32."),
+        "d": derived("Of C and D. Default: as A, but bf16 for fp8, s32 for integers and f32 for tf32 and bf16x6."),
         "accum": derived("Of the accumulator. Default: f32, but f64 for f64 and s32 for integers."),
     });
     map(keys, &["a"])

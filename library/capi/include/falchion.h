@@ -797,6 +797,9 @@ typedef struct falchion_quantise {
 // fp8 products are summed with about 14 bits.
 #define FALCHION_PRECISION_FAST_FP8_ACCUMULATION 3
 
+// f32 GEMM and BLAS-3 products run on tensor cores with no loss, as six products of bf16, where that is faster.
+#define FALCHION_PRECISION_BF16X6 4
+
 // It is not.
 #define FALCHION_SPLIT_NONE 1
 

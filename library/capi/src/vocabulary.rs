@@ -87,6 +87,8 @@ pub const FALCHION_PRECISION_TF32: falchion_precision = 1;
 pub const FALCHION_PRECISION_F16_ACCUMULATION: falchion_precision = 2;
 /// fp8 products are summed with about 14 bits.
 pub const FALCHION_PRECISION_FAST_FP8_ACCUMULATION: falchion_precision = 3;
+/// f32 GEMM and BLAS-3 products run on tensor cores with no loss, as six products of bf16, where that is faster.
+pub const FALCHION_PRECISION_BF16X6: falchion_precision = 4;
 
 /// How the sum along k is shared out. Zero lets the dispatcher choose.
 pub type falchion_split = u32;
@@ -159,6 +161,7 @@ pub(crate) const PRECISIONS: Numbers<Precision> = &[
     (FALCHION_PRECISION_TF32, Precision::Tf32),
     (FALCHION_PRECISION_F16_ACCUMULATION, Precision::F16Accumulation),
     (FALCHION_PRECISION_FAST_FP8_ACCUMULATION, Precision::FastFp8Accumulation),
+    (FALCHION_PRECISION_BF16X6, Precision::Bf16x6),
 ];
 pub(crate) const RASTERS: Numbers<Raster> =
     &[(FALCHION_RASTER_ALONG_M, Raster::AlongM), (FALCHION_RASTER_ALONG_N, Raster::AlongN)];
@@ -178,9 +181,9 @@ pub(crate) fn decode<T: Copy>(numbers: &[(u32, T)], number: u32, kind: &str, arg
 #[test]
 fn every_variant_has_a_number() {
     let counts = [TYPES.len(), LAYOUTS.len(), ACTIVATIONS.len(), PRECISIONS.len(), RASTERS.len()];
-    // tf32 is a precision here, and not a type.
+    // tf32 and bf16x6 are precisions here, and not types.
     let variants =
-        [DataType::ALL.len() - 1, Layout::ALL.len(), Activation::ALL.len(), Precision::ALL.len(), Raster::ALL.len()];
+        [DataType::ALL.len() - 2, Layout::ALL.len(), Activation::ALL.len(), Precision::ALL.len(), Raster::ALL.len()];
     assert_eq!(counts, variants);
     assert_eq!(PACKINGS.len(), Weights::ALL.len());
 }

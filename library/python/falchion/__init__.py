@@ -12,6 +12,7 @@ from falchion._convert import convert, unconverted
 from falchion._custom import Epilogue
 from falchion._eight_bit import int_mm, scaled_mm
 from falchion._gated import gated_linear
+from falchion._gpu import allow_bf16x6
 from falchion._grouped import grouped_mm
 from falchion._linear import linear
 from falchion._matmul import matmul
@@ -36,6 +37,7 @@ __all__ = [
     "PackedWeight",
     "Routing",
     "SparseMatrix",
+    "allow_bf16x6",
     "block_quantize",
     "compile",
     "compress",

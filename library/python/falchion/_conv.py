@@ -235,5 +235,5 @@ CONV = Operator(
     allocate,
     lower,
     gradient=Gradient(save, backward),
-    allows_tf32=_gpu.conv_allows_tf32,
+    f32_precision=_gpu.conv_precision,
 )

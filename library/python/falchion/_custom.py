@@ -35,7 +35,7 @@ from falchion._description import (
     per_column,
     per_row,
 )
-from falchion._gpu import matmul_allows_tf32
+from falchion._gpu import matmul_precision
 from falchion._operator import Operator
 from falchion._packed import PackedWeight, as_b, describe
 
@@ -266,9 +266,9 @@ def lower(results: list[Tensor], *args: Input) -> Call:
     if "d" not in operands:
         operands["unstored"] = Operand(it.a, Matrix(TYPE_NAMES[it.out_dtype], m, n, "row", n))
 
-    # The spec's kernels decide the precision. Where it has both for float32, PyTorch's setting does.
+    # The spec's kernels decide the precision. Where it has several for float32, the settings do.
     offered = [precision for served, precision in epilogue._precisions if served == it.types()]
-    wanted = "tf32" if "tf32" in offered and matmul_allows_tf32() else "full"
+    wanted = matmul_precision() if matmul_precision() in offered else "full"
     alpha, beta, *values = it.scalars
     named = list(zip(epilogue.scalars, values, strict=True))
     options = Options(wanted if wanted in offered else offered[0], alpha, beta, custom=it.name, scalars=named)
@@ -281,6 +281,6 @@ CUSTOM_MM: Any = Operator(
     " -> Tensor[]",
     allocate,
     lower,
-    allows_tf32=lambda: False,
+    f32_precision=lambda: "full",
     is_repeatable=False,
 )

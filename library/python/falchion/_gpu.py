@@ -1,4 +1,4 @@
-"""PyTorch's current GPU, stream and precision settings."""
+"""PyTorch's current GPU, stream and precision settings, and the one precision that it lacks."""
 
 from collections.abc import Callable
 from typing import overload
@@ -16,12 +16,28 @@ current_stream: Callable[[int], int] = vars(torch._C).get("_cuda_getCurrentRawSt
 allocate: Callable[..., Tensor] = vars(torch._C._dynamo.guards)["_empty_strided_cuda"]
 
 
-def matmul_allows_tf32() -> bool:
-    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
+_allows_bf16x6 = False
 
 
-def conv_allows_tf32() -> bool:
-    return bool(torch.backends.cudnn.conv.fp32_precision == "tf32")  # type: ignore[attr-defined]
+def allow_bf16x6(is_allowed: bool) -> bool:
+    """Has later float32 products run on tensor cores with no loss, where that is faster. Returns the earlier setting.
+
+    It holds for every thread. Where PyTorch allows TF32, that comes first.
+    """
+    global _allows_bf16x6
+    if not isinstance(is_allowed, bool):
+        raise TypeError(f"argument `is_allowed`: it is of type {type(is_allowed).__name__}, but it must be a bool")
+    earlier, _allows_bf16x6 = _allows_bf16x6, is_allowed
+    return earlier
+
+
+def matmul_precision() -> str:
+    """That of a product of float32."""
+    return "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "bf16x6" if _allows_bf16x6 else "full"
+
+
+def conv_precision() -> str:
+    return "tf32" if torch.backends.cudnn.conv.fp32_precision == "tf32" else "full"  # type: ignore[attr-defined]
 
 
 def is_autocasting() -> bool:

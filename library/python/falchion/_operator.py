@@ -78,13 +78,13 @@ class Operator(Generic[Given]):
         lower: Callable[..., Call],
         *,
         gradient: Gradient | None = None,
-        allows_tf32: Callable[[], bool] = _gpu.matmul_allows_tf32,
+        f32_precision: Callable[[], str] = _gpu.matmul_precision,
         is_repeatable: bool = True,
     ) -> None:
         name = LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
         self.registered: torch._ops.OpOverload[..., Given] = getattr(torch.ops.falchion, name).default
         names = [argument.name for argument in self.registered._schema.arguments]
-        run: Callable[..., Given] = Runner(names, allocate, lower, allows_tf32, is_repeatable).run
+        run: Callable[..., Given] = Runner(names, allocate, lower, f32_precision, is_repeatable).run
         self.run = run
         save, backward = gradient or no_gradient(name)
 

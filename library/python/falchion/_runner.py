@@ -1,5 +1,6 @@
 """Runs an operator on real tensors, and remembers how, so that a repeated call has only to allocate and launch."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -41,7 +42,7 @@ RECORDINGS: dict[object, list[Described]] = {}
 
 def forget_calls() -> None:
     for runner in RUNNERS:
-        runner.known = {}, {}
+        runner.known.clear()
 
 
 @contextmanager
@@ -82,22 +83,22 @@ class Runner:
         names: Sequence[str],
         allocate: Callable[..., Any],
         lower: Callable[..., Call],
-        allows_tf32: Callable[[], bool],
+        f32_precision: Callable[[], str],
         is_repeatable: bool,
     ) -> None:
         self.names, self.allocate, self.lower = names, allocate, lower
-        self.allows_tf32, self.is_repeatable = allows_tf32, is_repeatable
-        # Without TF32, and with it.
-        self.known: tuple[dict[tuple[object, ...], Known], ...] = {}, {}
+        self.f32_precision, self.is_repeatable = f32_precision, is_repeatable
+        # By the precision of float32.
+        self.known: defaultdict[str, dict[tuple[object, ...], Known]] = defaultdict(dict)
         RUNNERS.append(self)
 
     def run(self, args: tuple[Any, ...], out: Tensor | None = None) -> Result:
         """The first argument is a tensor. `out` is contiguous, and overlaps nothing that is read after it's written."""
-        is_tf32 = args[0].dtype is torch.float32 and self.allows_tf32()
+        precision = self.f32_precision() if args[0].dtype is torch.float32 else "full"
         survey = TENSORS.survey(args if out is None else (*args, out))
-        known = None if survey is None else self.known[is_tf32].get(survey[0])
+        known = None if survey is None else self.known[precision].get(survey[0])
         if survey is None or known is None:
-            return self.run_afresh(survey, args, out, is_tf32)
+            return self.run_afresh(survey, args, out, precision)
         results, several, device, operation = known
         if device != _gpu.current_device():
             with torch.cuda.device(device):
@@ -113,7 +114,7 @@ class Runner:
         launch(operation, device, addresses)
         return out
 
-    def run_afresh(self, survey: Survey | None, args: tuple[Any, ...], out: Tensor | None, is_tf32: bool) -> Result:
+    def run_afresh(self, survey: Survey | None, args: tuple[Any, ...], out: Tensor | None, precision: str) -> Result:
         tensors = list(named_tensors([*self.names, "out"], [*args, out]))
         is_meta = all(tensor.is_meta for _, tensor in tensors)
         for name, tensor in tensors:
@@ -130,7 +131,7 @@ class Runner:
 
         call = self.lower(result, *args)
         operands = {role: operand for role, operand in call.operands.items() if operand is not None}
-        options = call.options._replace(precision="tf32") if is_tf32 else call.options
+        options = call.options if precision == "full" else call.options._replace(precision=precision)
         matrices, device = {role: operand.matrix for role, operand in operands.items()}, args[0].get_device()
         for calls in list(RECORDINGS.values()):
             calls.append(Described(device, call.form, matrices, options))
@@ -143,7 +144,7 @@ class Runner:
 
         # The addresses differ where an operand had to be copied, which would have to be done again.
         if self.is_repeatable and survey and addresses == survey[1] + [it.data_ptr() for it in results if out is None]:
-            known = self.known[is_tf32]
+            known = self.known[precision]
             if len(known) >= MAX_KNOWN:
                 known.clear()
             facts = [(tuple(it.shape), it.stride(), it.dtype) for it in results]

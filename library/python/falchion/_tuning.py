@@ -133,7 +133,7 @@ def of_layers(model: torch.nn.Module, rows: Rows | None) -> list[Product]:
             n //= 2 if gate and "apart" not in gate else 1
             scales, read = (blocks_word(own.has_squares()), "e4m3") if isinstance(own, BlockScaled) else (None, name)
             matrices = Matrix(read, 1, k, "row", k), Matrix(read, k, n, "column", k), Matrix(name, 1, n, "row", n)
-            precision = "tf32" if dtype == torch.float32 and _gpu.matmul_allows_tf32() else "full"
+            precision = _gpu.matmul_precision() if dtype == torch.float32 else "full"
             products += [Product(*matrices, precision, span, packing, gate, scales) for span in spans]
     return list(dict.fromkeys(products))
 

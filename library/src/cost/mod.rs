@@ -12,6 +12,7 @@ pub mod teams;
 mod weights;
 mod work;
 
+use falchion_core::limbs::Limbs;
 use falchion_core::tma::{OperandBoxes, Staging};
 use falchion_core::{Family, Instance, Scales, Schedule, rules};
 
@@ -103,7 +104,9 @@ struct Model<'a> {
     cluster: [f64; 3],
     /// The rows that are multiplied. A warpgroup with none inside D sits out.
     multiplied_rows: f64,
+    /// The size of all of an element's limbs, and how often each of those is multiplied.
     element_bytes: f64,
+    limb_uses: f64,
     /// The share of A's bytes that are stored.
     density: f64,
     /// The blocks on the busiest multiprocessor.
@@ -131,7 +134,8 @@ impl<'a> Model<'a> {
         let is_wgmma = instance.family == Family::Wgmma;
         let multiprocessors = f64::from(device.multiprocessors.max(1));
         let blocks = work.clusters * f64::from(cluster.volume());
-        let element_bytes = f64::from(types.a.bytes());
+        let limbs = Limbs::of(types.a);
+        let element_bytes = f64::from(limbs.bytes());
         let line_cost = |load: Load, boxes: fn(&Instance) -> OperandBoxes, receivers: u32| {
             let narrow = when(is_wgmma && boxes(instance).line_bytes < 128, c.narrow_load);
             let split = when(load.alignment < 128, c.split_line_load) + when(load.alignment < 32, c.split_sector_load);
@@ -146,7 +150,7 @@ impl<'a> Model<'a> {
             };
             f64::from(tile.k) * element_bytes * cost * (1.0 + c.multicast_load * f64::from(receivers - 1))
         };
-        let density = plan.fit.problem.a.format.bytes_per_element() / element_bytes;
+        let density = plan.fit.problem.a.format.bytes_per_element() / f64::from(limbs.dtype.bytes());
         let speed = f64::from(device.clock_mhz.max(1)) / FITTED_CLOCK_MHZ;
         let crowd = f64::from(whole_above(blocks / f64::from(device.multiprocessors_for_clusters(cluster.volume()))));
         let (idle, room) =
@@ -164,6 +168,7 @@ impl<'a> Model<'a> {
             cluster: [cluster.m, cluster.n, cluster.k].map(f64::from),
             multiplied_rows: f64::from(whole_above(work.size[0] / group)) * group,
             element_bytes,
+            limb_uses: f64::from(limbs.products / limbs.count),
             density,
             crowd,
             loaders: crowd + when(is_wgmma, c.doubling_up * (1.0 - idle) * doublings(room / crowd)),
@@ -207,7 +212,7 @@ impl<'a> Model<'a> {
     fn smem_us(&self) -> f64 {
         let (c, [m, n, k]) = (self.c, self.tile);
         let read = when(self.is_wgmma, self.multiplied_rows.min(m) * (self.density + n / 64.0));
-        let bytes = (self.density * m + n + c.operand_reads * read) * k * self.element_bytes;
+        let bytes = (self.density * m + n + c.operand_reads * self.limb_uses * read) * k * self.element_bytes;
         self.loaders * bytes / (c.smem_bytes_per_us * self.speed)
     }
 
@@ -219,7 +224,8 @@ impl<'a> Model<'a> {
         let (c, [m, n, k]) = (self.c, self.tile);
         // An instruction takes n / 2 clocks, or as long as reading its operands from shared memory.
         let instruction_k = f64::from(self.plan.kernel.instruction().k);
-        let read = 64.0 + n * instruction_k * self.element_bytes / 32.0;
+        let limbs = Limbs::of(self.instance.types.a);
+        let read = 64.0 + n * instruction_k * f64::from(limbs.dtype.bytes()) / 32.0;
         let clocks = self.multiplied_rows.min(m) / 64.0 * (n / 2.0 / self.arithmetic).max(read / 4.0);
         let slowdown = match (rules::promotes(self.instance), rules::transposes_in_registers(self.instance)) {
             (true, _) if self.instance.scales == Some(Scales::Lines) => c.column_scale_slowdown,
@@ -235,7 +241,7 @@ impl<'a> Model<'a> {
         let clocks =
             self.instance.weights.map_or(clocks * slowdown + scaling, |weights| self.quantised_clocks(weights));
         let clocks = norm(c.sm_norm, [self.crowd * clocks, c.wgmma_latency_clocks]);
-        k / instruction_k * clocks / (c.wgmma_clocks_per_us * self.speed)
+        f64::from(limbs.products) * k / instruction_k * clocks / (c.wgmma_clocks_per_us * self.speed)
     }
 
     /// What a byte of D costs to store, in bytes of whole aligned lines.
@@ -330,7 +336,7 @@ impl<'a> Model<'a> {
         let work = self.work.batch_count * self.multiplied_rows * columns * self.work.size[2] * self.element_bytes;
         let traffic = 1.0 + c.smem_power * self.rereads([1.0; 3]) + c.l2_power * self.rereads(self.cluster);
         let share = self.instance.weights.map_or(self.density, |weights| self.quantised_power(weights));
-        when(self.is_wgmma, share * work * traffic / (c.peak_flops_per_us * self.throughput))
+        when(self.is_wgmma, self.limb_uses * share * work * traffic / (c.peak_flops_per_us * self.throughput))
     }
 
     /// The L2 merges requests for the same line, if neighbours make them at about the same time.

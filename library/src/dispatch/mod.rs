@@ -15,7 +15,7 @@ use crate::cost::fitted::Constants;
 use crate::manifest::Binary;
 use crate::plan::{Plan, Refusal};
 use crate::problem::{Chain, Form, Problem, swapped_types};
-use crate::{Choice, Device, Error, Instance, Kernel, Operation, Result, Tuning, kind};
+use crate::{Choice, DataType, Device, Error, Instance, Kernel, Operation, Result, Tuning, kind};
 
 /// The time of `plan` if the cost model's constants were `constants`.
 pub fn predict_us_with(plan: &Plan, device: &Device, constants: &Constants) -> f64 {
@@ -194,6 +194,7 @@ impl Dispatcher {
             (Some(Err(refusal)), Some(kernel)) => {
                 Err(Error::Unsupported(format!("{} cannot run {problem}: {refusal}", kernel.name())))
             }
+            _ if problem.types.a == DataType::Bf16x6 => self.best(&problem.as_stored(), choice),
             _ => Err(Error::Unsupported(missing::explain(problem, &ranked, &self.device))),
         }
     }

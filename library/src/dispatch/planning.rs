@@ -9,7 +9,7 @@ use crate::kind::{self, Planner, conv};
 use crate::plan::{Fit, Needs, Order, PiecePlans, Plan, Refusal, Tiling};
 use crate::problem::pieces::Pieces;
 use crate::problem::{Form, Problem};
-use crate::{Choice, Device, Kernel, Kind, Raster, Split};
+use crate::{Choice, DataType, Device, Kernel, Kind, Raster, Split};
 
 /// What the caller pinned, and as much of the GPU as that leaves.
 #[derive(Clone)]
@@ -33,10 +33,12 @@ impl<'a> Planning<'a> {
         if let Some(pieces) = problem.pieces.as_ref().filter(|_| conv::takes_pieces(kernel, problem)) {
             return self.plan_of_pieces(kernel, pieces).map(|plan| vec![plan]);
         }
-        let restated = conv::restated(kernel, problem);
+        // Limbs lose nothing, so a plain kernel may stand in.
+        let stands_in = (problem.types.a, kernel.instance().types.a) == (DataType::Bf16x6, DataType::F32);
+        let restated = if stands_in { Some(problem.as_stored()) } else { conv::restated(kernel, problem) };
         let problem = restated.as_ref().unwrap_or(problem);
         match restated {
-            Some(ref product) if kernel.instance().kind == Kind::Gemm => {
+            Some(ref product @ Problem { form: Form::Conv(_), .. }) if kernel.instance().kind == Kind::Gemm => {
                 Fit::check(kernel, &Problem { form: Form::Gemm, ..product.clone() }, &self.device)
             }
             _ => Fit::check(kernel, problem, &self.device),

@@ -1,6 +1,6 @@
 //! Plans rank updates, which compute one triangle of D, and products whose A or B is one triangle.
 
-use falchion_core::params::{self, Partials, TmaTrmm};
+use falchion_core::params::{self, Partials, SplitKReduction};
 use falchion_core::{Family, Kind, Layout};
 
 use super::Planner;
@@ -26,6 +26,16 @@ impl Mode {
         }
     }
 
+    /// `bindings`, with the one operand of a rank-k update on both sides.
+    fn operands(self, plan: &Plan, bindings: &Bindings) -> Bindings {
+        let mut bindings = bindings.clone();
+        if self.kind == Kind::RankK {
+            let a = if plan.fit.swapped { bindings.b } else { bindings.a };
+            (bindings.a, bindings.b) = (a, a);
+        }
+        bindings
+    }
+
     /// The copy of the kernel's A or B that this mode needs, or that `layout` does.
     fn copy(
         self,
@@ -35,15 +45,15 @@ impl Mode {
         is_b: bool,
         swapped: bool,
     ) -> Result<Option<Repacking>, Refusal> {
-        let (upper, special) = self.seen(swapped);
+        let ((upper, special), dtype) = (self.seen(swapped), kernel.instance().types.a);
         if special == Some(is_b) {
             let (tile, cluster) = (kernel.instance().tile, kernel.instance().cluster);
             let side = if is_b { tile.n * cluster.n } else { tile.m * cluster.m };
-            return Repacking::of_triangle(operand, layout, self.triangle(kernel, upper, side)).map(Some);
+            return Repacking::for_type(operand, dtype, layout, Some(self.triangle(kernel, upper, side))).map(Some);
         }
         // Other clusters overwrite an operand that is also D.
         (self.in_place || operand.shape.as_layout(layout).is_none())
-            .then(|| Repacking::new(operand, layout))
+            .then(|| Repacking::for_type(operand, dtype, layout, None))
             .transpose()
     }
 }
@@ -128,16 +138,10 @@ impl Planner for Mode {
     }
 
     fn arguments(&self, plan: &Plan, bindings: &Bindings, partials: Partials) -> Arguments {
-        let mut bindings = bindings.clone();
-        if self.kind == Kind::RankK {
-            let a = if plan.fit.swapped { bindings.b } else { bindings.a };
-            (bindings.a, bindings.b) = (a, a);
-        }
-        if self.kind != Kind::Trmm || plan.kernel.instance().family != Family::Wgmma {
-            return plan.gemm_arguments(&bindings, partials);
-        }
-        let (a_matrix, b_matrix) = (plan.fit.problem.a.params(bindings.a), plan.fit.problem.b.params(bindings.b));
-        let params = TmaTrmm { base: plan.tma_gemm(&bindings, partials), a_matrix, b_matrix };
-        Arguments::with_maps(params, |params| params.base.maps(), plan.maps(&bindings))
+        plan.gemm_arguments(&self.operands(plan, bindings), partials)
+    }
+
+    fn reduction_arguments(&self, plan: &Plan, bindings: &Bindings, params: SplitKReduction) -> Arguments {
+        plan.gemm_reduction_arguments(&self.operands(plan, bindings), params)
     }
 }

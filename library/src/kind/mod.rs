@@ -107,7 +107,7 @@ pub trait Planner {
         if plan.multiplies() {
             launches.push(plan.product(self.arguments(plan, &bindings, plan.partials(free, scratch))));
         }
-        let wrap = |params| self.reduction_arguments(&bindings, params);
+        let wrap = |params| self.reduction_arguments(plan, &bindings, params);
         launches.extend(slices.map(|slices| plan.reduction(&bindings, free, slices, wrap)));
         launches.extend(folds);
         launches
@@ -119,8 +119,8 @@ pub trait Planner {
     }
 
     /// What the split-K reduction receives, given a GEMM's.
-    fn reduction_arguments(&self, _bindings: &Bindings, params: SplitKReduction) -> Arguments {
-        Arguments::new(params)
+    fn reduction_arguments(&self, plan: &Plan, bindings: &Bindings, params: SplitKReduction) -> Arguments {
+        plan.gemm_reduction_arguments(bindings, params)
     }
 }
 

@@ -55,7 +55,7 @@ impl PiecePlans {
             done += slices(plan);
             with_planner(&plan.fit.problem.form, plan.kernel, |planner| {
                 launches.push(plan.product(planner.arguments(plan, &own, partials)));
-                let wrap = |params| planner.reduction_arguments(&own, params);
+                let wrap = |params| planner.reduction_arguments(plan, &own, params);
                 launches.extend((done == all_slices).then(|| plan.reduction(&own, slots, all_slices, wrap)));
             });
         }

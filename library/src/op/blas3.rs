@@ -77,7 +77,7 @@ impl<'a> Blas3<'a> {
         Self { gemm: self.gemm.accumulate(beta), ..self }
     }
 
-    /// Gives up some precision for speed. [`Precision::Tf32`] is the one that applies.
+    /// Gives up some precision for speed. [`Precision::Tf32`] and [`Precision::Bf16x6`] apply.
     pub fn precision(self, precision: Precision) -> Self {
         Self { gemm: self.gemm.precision(precision), ..self }
     }

@@ -1,7 +1,7 @@
 //! Which of its inputs a kernel reads where they lie, and which from a copy.
 
 use falchion_core::patch::PATCH_ROWS;
-use falchion_core::{Family, Layout, Pairing, rules};
+use falchion_core::{Family, Format, Layout, Pairing, rules};
 
 use super::{Refusal, Repacking};
 use crate::Kernel;
@@ -14,7 +14,8 @@ use crate::shape::MAX_EXTENT;
 fn is_readable(kernel: &Kernel, operand: Operand, layout: Layout) -> bool {
     let unit = kernel.resources.operand_alignment_bytes;
     let ends_cleanly = kernel.instance().family == Family::Wgmma || operand.line_bytes().is_multiple_of(unit.into());
-    operand.shape.layout == layout && operand.alignment() >= unit && ends_cleanly
+    let has_type = !rules::has_limbs(kernel.instance()) || operand.format == Format::of(kernel.instance())[0];
+    operand.shape.layout == layout && operand.alignment() >= unit && ends_cleanly && has_type
 }
 
 /// The pairs that `kernel` takes of `problem`.
@@ -72,7 +73,8 @@ pub fn adapt(kernel: &Kernel, problem: &mut Problem) -> Result<[Option<Repacking
             }
             None if !operand.format.is_dense() => None,
             None if problem.a.is_reordered => Some(Repacking::reordered(operand)),
-            None => (!is_readable(kernel, operand, layout)).then(|| Repacking::new(operand, layout)),
+            None => (!is_readable(kernel, operand, layout))
+                .then(|| Repacking::for_type(operand, instance.types.a, layout, None)),
         }
         .transpose()?;
     }

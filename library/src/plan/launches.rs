@@ -1,9 +1,11 @@
 //! Joins a plan with one call's addresses, into the launches that carry it out.
 
-use falchion_core::params::{self, CpAsyncGemm, Partials, Repack, SplitKReduction, TmaGemm};
+use falchion_core::params::{
+    self, CpAsyncGemm, LimbsReduction, MatrixTerms, Partials, Repack, SplitKReduction, TmaGemm, TmaTerms,
+};
 use falchion_core::patch::Patch;
 use falchion_core::weights::PACK_THREADS;
-use falchion_core::{Arch, Family, Helper, Layout, Pairing};
+use falchion_core::{Arch, Family, Helper, Layout, Pairing, rules};
 
 use super::repack::Sources;
 use super::{Arguments, Plan, WORKSPACE_ALIGNMENT};
@@ -98,11 +100,27 @@ impl Plan {
                 let params = self.scaled_gemm(self.tma_gemm(bindings, partials), bindings);
                 Arguments::with_maps(params, |params| params.base.maps(), self.maps(bindings))
             }
+            Family::Wgmma if rules::rereads_terms(self.kernel.instance()) => {
+                let params = TmaTerms { base: self.tma_gemm(bindings, partials), terms: self.terms(bindings) };
+                Arguments::with_maps(params, |params| params.base.maps(), self.maps(bindings))
+            }
             Family::Wgmma => {
                 Arguments::with_maps(self.tma_gemm(bindings, partials), TmaGemm::maps, self.maps(bindings))
             }
             _ => Arguments::new(self.cp_async_gemm(bindings, partials)),
         }
+    }
+
+    pub(crate) fn gemm_reduction_arguments(&self, bindings: &Bindings, base: SplitKReduction) -> Arguments {
+        match rules::has_limbs(self.kernel.instance()) {
+            true => Arguments::new(LimbsReduction { base, terms: self.terms(bindings) }),
+            false => Arguments::new(base),
+        }
+    }
+
+    fn terms(&self, bindings: &Bindings) -> MatrixTerms {
+        let problem = &self.fit.problem;
+        MatrixTerms { a: problem.a.params(bindings.a), b: problem.b.params(bindings.b), k: problem.k.into() }
     }
 
     pub(crate) fn tma_gemm(&self, bindings: &Bindings, partials: Partials) -> TmaGemm {

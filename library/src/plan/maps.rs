@@ -2,7 +2,7 @@
 
 use falchion_core::patch::{PATCH_ROWS, PatchBoxes};
 use falchion_core::tma::{OperandBoxes, Staging};
-use falchion_core::{Family, Pairing, rules};
+use falchion_core::{Family, Format, Pairing, rules};
 
 use super::{Boxes, MapRequest, Plan, inputs};
 use crate::problem::{Bindings, Operand};
@@ -62,10 +62,8 @@ impl Plan {
     /// For whole boxes, and for the lines that are left over at the edge.
     fn dense_maps(&self, side: usize, bindings: &Bindings) -> [Option<MapRequest>; 2] {
         let (instance, operand) = (self.kernel.instance(), self.input(side));
-        let (boxes, dtype) = match side {
-            0 => (OperandBoxes::a(instance), instance.types.a),
-            _ => (OperandBoxes::b(instance), instance.types.b),
-        };
+        let boxes = if side == 0 { OperandBoxes::a(instance) } else { OperandBoxes::b(instance) };
+        let dtype = Format::of(instance)[side].multiplied;
         let (length, all_lines) = operand.shape.lines();
         let request = |lines: u32| {
             let plain =

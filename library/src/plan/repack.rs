@@ -1,14 +1,16 @@
 //! The copy of an operand that a kernel cannot read where it lies.
 
-use falchion_core::Layout;
+use falchion_core::limbs::{self, Limbs};
 use falchion_core::params::{
     self, Divisor, OperandCopy, PackWeights, REPACK_PIECES, Source, UNUSED_MIRROR, UNUSED_NONE,
 };
 use falchion_core::patch::Patch;
+use falchion_core::{DataType, Format, Layout};
 
 use super::Refusal;
 use crate::Shape;
 use crate::problem::{FULL_ALIGNMENT, Operand};
+use crate::shape::MAX_EXTENT;
 
 /// Lines of at least this many bytes start on a cache line, which costs little room and loads faster.
 const LONG_LINE_BYTES: u64 = 1024;
@@ -59,29 +61,43 @@ pub struct Repacking {
 impl Repacking {
     /// Plans a copy of `source`, which is not empty, into `layout`.
     pub fn new(source: Operand, layout: Layout) -> Result<Self, Refusal> {
-        Self::of_triangle(source, layout, Triangle { upper: false, unused: UNUSED_NONE, reach: 0 })
+        Self::for_type(source, source.format.multiplied, layout, None)
     }
 
-    /// The same, reading only `triangle` of it.
-    pub fn of_triangle(source: Operand, layout: Layout, triangle: Triangle) -> Result<Self, Refusal> {
-        if source.pitch_bytes() == 0 && layout == source.shape.layout && triangle.unused == UNUSED_NONE {
+    /// The same for a kernel that multiplies it as `dtype`, reading only `triangle` of it if there is one.
+    pub fn for_type(
+        source: Operand,
+        dtype: DataType,
+        layout: Layout,
+        triangle: Option<Triangle>,
+    ) -> Result<Self, Refusal> {
+        let (limbs, element_bytes) = (Limbs::of(dtype), u64::from(source.element_bytes()));
+        let writes_limbs = limbs.count > 1;
+        if source.pitch_bytes() == 0 && layout == source.shape.layout && triangle.is_none() && !writes_limbs {
             return Self::of_repeated_line(source);
         }
+        let triangle = triangle.unwrap_or(Triangle { upper: false, unused: UNUSED_NONE, reach: 0 });
         let Shape { rows, columns, batch_count, .. } = source.shape;
         let mut target = Operand { shape: Shape::new(rows, columns, layout), base_alignment: FULL_ALIGNMENT, ..source };
-        let element_bytes = u64::from(source.element_bytes());
+        if writes_limbs {
+            let length = if layout == Layout::Row { &mut target.shape.columns } else { &mut target.shape.rows };
+            *length = length.next_multiple_of(limbs::RUN as usize) * limbs.count as usize;
+            // That also rules out the pieces of a longer sum, none of which has all of its terms.
+            if *length > MAX_EXTENT / 2 {
+                return Err(Refusal::Limit("k is too long for bf16x6; leave the kernel unset"));
+            }
+            target.format = Format::dense(limbs.dtype);
+        }
         let unit = if target.line_bytes() >= LONG_LINE_BYTES { CACHE_LINE_BYTES } else { FULL_ALIGNMENT.into() };
         let pitch = target.line_bytes().next_multiple_of(unit);
         let matrix_bytes = pitch * target.shape.lines().1 as u64;
-        let batch_stride = if batch_count > 1 { matrix_bytes / element_bytes } else { 0 };
-        target.shape = target
-            .shape
-            .leading_dimension((pitch / element_bytes) as usize)
-            .batched(batch_count, batch_stride as usize);
+        let elements = |bytes| (bytes / u64::from(target.element_bytes())) as usize;
+        let batch_stride = if batch_count > 1 { elements(matrix_bytes) } else { 0 };
+        target.shape = target.shape.leading_dimension(elements(pitch)).batched(batch_count, batch_stride);
 
         // A symmetric matrix is the same in both layouts.
         let transposes = layout != source.shape.layout && triangle.unused != UNUSED_MIRROR;
-        let by_elements = triangle.unused != UNUSED_NONE || transposes && element_bytes == 8;
+        let by_elements = triangle.unused != UNUSED_NONE || transposes && element_bytes == 8 || writes_limbs;
         let (pieces, lines) = (source.line_bytes().div_ceil(16), source.shape.lines().1 as u64);
         // A patch is 1 KiB wide, unless the operand is too narrow or too low to fill that.
         let lowest = u64::from(REPACK_PIECES) / lines.next_power_of_two();
@@ -106,6 +122,7 @@ impl Repacking {
             lines: lines as u32,
             transposed_bytes: if transposes { source.element_bytes() } else { 0 },
             element_bytes: if by_elements { source.element_bytes() } else { 0 },
+            writes_limbs: writes_limbs.into(),
             unused: triangle.unused,
             uses_heads: (triangle.upper == (source.shape.layout == Layout::Column)).into(),
             reach: triangle.reach,
@@ -189,11 +206,12 @@ impl Repacking {
         Ok(copy)
     }
 
-    /// What it does to the operand, as a participle.
+    /// What it does to the operand, as a participle or the like.
     pub fn deed(&self) -> &'static str {
         match (self.copy.unused, self.copy.transposed_bytes) {
             _ if self.way == Way::Reordered => "reordered",
             _ if self.way != Way::Plain => "interleaved",
+            (UNUSED_NONE, _) if self.copy.writes_limbs > 0 => "in limbs",
             (UNUSED_NONE, 0) => "repacked",
             (UNUSED_NONE, _) => "transposed",
             (UNUSED_MIRROR, _) => "mirrored",
@@ -210,7 +228,8 @@ impl Repacking {
             UNUSED_MIRROR => 1.5,
             _ => 1.0,
         };
-        passes * self.source.bytes()
+        let growth = if self.copy.writes_limbs > 0 { self.target.bytes() - self.source.bytes() } else { 0.0 };
+        passes * self.source.bytes() + growth
     }
 
     /// What the repack kernel has to do. That is nothing if the operand is packed.

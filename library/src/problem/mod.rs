@@ -213,6 +213,11 @@ impl Problem {
         self.m == 0 || self.n == 0 || self.batch_count == 0
     }
 
+    /// The same with A and B multiplied as they are stored.
+    pub fn as_stored(&self) -> Self {
+        Self { types: Types { a: self.types.a.storage(), b: self.types.b.storage(), ..self.types }, ..self.clone() }
+    }
+
     /// The same work as Dᵀ = Bᵀ · Aᵀ.
     pub fn swapped(&self) -> Self {
         Self {

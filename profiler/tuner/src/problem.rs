@@ -77,6 +77,7 @@ impl Problem {
         let mut case = self.case.clone().with_epilogue(&self.epilogue).map_err(|error| invalid(&error))?;
         match (self.precision, case.a.dtype) {
             (Precision::Tf32, DataType::F32) => (case.a.dtype, case.b.dtype) = (DataType::Tf32, DataType::Tf32),
+            (Precision::Bf16x6, DataType::F32) => (case.a.dtype, case.b.dtype) = (DataType::Bf16x6, DataType::Bf16x6),
             (Precision::F16Accumulation, DataType::F16) => case.accum = DataType::F16,
             (Precision::FastFp8Accumulation, input) if input.is_fp8() => case.accumulation = Accumulation::Fast,
             _ => {}

@@ -2,7 +2,7 @@
 
 mod walk;
 
-use falchion::{Activation, Choice, DataType, Kernel, Kind, Pairing, Split, jit};
+use falchion::{Activation, Choice, DataType, Instance, Kernel, Kind, Pairing, Split, jit};
 use falchion_profiler::engine::conv::{self, Axis};
 use falchion_profiler::engine::data::DataOptions;
 use falchion_profiler::engine::gemm::{Case, Custom, Halves};
@@ -18,7 +18,8 @@ const EXPRESSIONS_PER_SEED: u64 = 10;
 
 pub fn tests() -> Vec<Test> {
     let gates = |kernel: &&Kernel| {
-        matches!(kernel.instance().kind, Kind::Gemm | Kind::GroupedGemm) && kernel.instance().types.d != DataType::S32
+        let Instance { kind, types, .. } = kernel.instance();
+        matches!(kind, Kind::Gemm | Kind::GroupedGemm) && types.d != DataType::S32 && types.a != DataType::Bf16x6
     };
     let gated: Vec<_> = all_selected().filter(gates).collect();
     let mut all: Vec<_> = gated.iter().map(|kernel| Test::of_kernel("fusion::gate", kernel, gate)).collect();

@@ -42,7 +42,7 @@ fn advised_spec(error: &falchion::Error) -> Option<String> {
 
 #[test]
 fn every_spec_that_an_error_advises_is_legal() {
-    let stored: Vec<_> = DataType::ALL.iter().copied().filter(|&dtype| dtype != DataType::Tf32).collect();
+    let stored: Vec<_> = DataType::ALL.iter().copied().filter(|&dtype| dtype == dtype.storage()).collect();
     let mut advised = 0;
     for dispatcher in [h100(), Dispatcher::new(Device::a100())] {
         for (operation, &a) in (0..OPERATIONS).flat_map(|operation| stored.iter().map(move |a| (operation, a))) {

@@ -77,7 +77,7 @@ fn bad_arguments_are_named_in_the_callers_terms() {
 #[test]
 fn the_feature_is_named_and_has_every_kind_in_every_type() {
     let offered = falchion::offers().filter(|(feature, _)| *feature == "blas3");
-    assert_eq!(offered.map(|(_, instance)| (instance.kind, instance.types.a)).collect::<BTreeSet<_>>().len(), 12);
+    assert_eq!(offered.map(|(_, instance)| (instance.kind, instance.types.a)).collect::<BTreeSet<_>>().len(), 16);
     match h100().plan(&Blas3::rank_k(Fill::Upper, input(column(64, 8)), output(row(64, 64)))) {
         Ok(plan) => assert_eq!(plan.kernel().instance().kind, Kind::RankK),
         Err(error) => assert_mentions(&error, &["cargo feature `blas3`"]),

@@ -72,6 +72,7 @@ fn every_shipped_instance_has_its_problem_run_or_its_feature_named() {
         seen.push(class);
         let precision = match (types.a, types.accum, instance.accumulation) {
             (DataType::Tf32, ..) => falchion::Precision::Tf32,
+            (DataType::Bf16x6, ..) => falchion::Precision::Bf16x6,
             (_, DataType::F16, _) => falchion::Precision::F16Accumulation,
             (.., falchion::Accumulation::Fast) => falchion::Precision::FastFp8Accumulation,
             _ => falchion::Precision::Full,

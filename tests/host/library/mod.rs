@@ -10,6 +10,7 @@ mod devices;
 mod experts;
 mod gates;
 mod grouped;
+mod limbs;
 mod planning;
 mod schedule;
 mod sparse;

@@ -52,7 +52,8 @@ fn a_gpu_without_counters_gets_declared_points_and_the_reason() {
         let point = row.point.as_ref().unwrap();
         let [m, n, k] = ["m", "n", "k"].map(|name| row.arguments.get(name).parse::<f64>().unwrap());
         let flops: Vec<_> = point.flops.values().collect();
-        assert_eq!((point.processor, flops), (Processor::Gpu, vec![&Quantity::new(2.0 * m * n * k, Source::Declared)]));
+        let products = m * n * k * if row.name.contains("bf16x6") { 6.0 } else { 1.0 };
+        assert_eq!((point.processor, flops), (Processor::Gpu, vec![&Quantity::new(2.0 * products, Source::Declared)]));
         kinds.extend(point.main_arithmetic());
     }
     for arithmetic in [Arithmetic::TensorBf16, Arithmetic::TensorF64, Arithmetic::TensorInt8] {

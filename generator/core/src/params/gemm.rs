@@ -335,6 +335,8 @@ params! {
         transposed_bytes: u32,
         /// The size of an element if the copy moves them one at a time, otherwise 0.
         element_bytes: u32,
+        /// 1 if it then writes each f32 as its limbs.
+        writes_limbs: u32,
         /// An UNUSED_ constant. Any but UNUSED_NONE goes by the element.
         unused: u32,
         /// 1 if each line is used up to the diagonal, 0 if from there on.

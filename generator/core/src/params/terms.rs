@@ -1,4 +1,4 @@
-//! What a kernel that multiplies zeros of its own making needs, to work out a sum without them.
+//! What a kernel that multiplies zeros or limbs of its own making needs, to work out a sum from its true terms.
 
 use super::{Matrix, SplitKReduction, TmaGemm};
 
@@ -47,13 +47,29 @@ params! {
         terms: ConvTerms,
     }
 
-    /// The parameters of a trmm that is fed by TMA.
-    struct TmaTrmm {
+    /// A product as its kernel reads it.
+    struct MatrixTerms {
+        /// A, or its copy.
+        a: Matrix,
+        /// B, or its copy.
+        b: Matrix,
+        /// The length of the sum.
+        k: u64,
+    }
+
+    /// The parameters of such a product that is fed by TMA.
+    struct TmaTerms {
         /// The product.
         base: TmaGemm,
-        /// What A's maps describe.
-        a_matrix: Matrix,
-        /// What B's maps describe.
-        b_matrix: Matrix,
+        /// What its maps describe.
+        terms: MatrixTerms,
+    }
+
+    /// The parameters of the split-K reduction kernel of limbs.
+    struct LimbsReduction {
+        /// The sums.
+        base: SplitKReduction,
+        /// What they are sums of.
+        terms: MatrixTerms,
     }
 }

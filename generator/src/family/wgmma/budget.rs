@@ -1,5 +1,6 @@
 //! How an instance spends its registers and its shared memory.
 
+use falchion_core::limbs::Limbs;
 use falchion_core::tma::Staging;
 use falchion_core::{ArchLimits, DataType, Format, Instance, Scales, Schedule};
 
@@ -184,8 +185,9 @@ impl SmemMap {
         let Instance { tile, warps, cluster, .. } = instance;
         let (consumer_warps, [a, b]) = (4 * Roles::of(design).consumers, Format::of(instance));
         // The widest swizzle repeats every 1024 bytes, and boxes must start where it does.
-        let b_offset = a.tile_bytes(tile.m * tile.k).next_multiple_of(1024);
-        let scales_offset = b_offset + b.tile_bytes(tile.n * tile.k);
+        let depth = tile.k * Limbs::of(instance.types.a).count;
+        let b_offset = a.tile_bytes(tile.m * depth).next_multiple_of(1024);
+        let scales_offset = b_offset + b.tile_bytes(tile.n * depth);
         let run_scales =
             instance.scales.map_or(0, |_| tile.m + scale_span(design).map_or(tile.n, |span| 2 * tile.n / span));
         let stage_bytes = (scales_offset + 4 * run_scales * tile.k / Scales::DEPTH).next_multiple_of(1024);

@@ -3,7 +3,7 @@
 use falchion_core::patch::PatchBoxes;
 use falchion_core::sparse;
 use falchion_core::tma::OperandBoxes;
-use falchion_core::{DataType, Extent};
+use falchion_core::{DataType, Extent, Format};
 use serde_json::{Value, json};
 
 use super::{INSTRUCTION_K_BYTES, Wgmma};
@@ -13,12 +13,13 @@ use crate::render::{Part, wrapped};
 
 pub fn instruction(&Wgmma { instance, kernel }: &Wgmma, shape: Extent, widest: Extent) -> Part {
     let (types, a, b) = (instance.types, OperandBoxes::a(instance), OperandBoxes::b(instance));
+    let [a_type, b_type] = Format::of(instance).map(|format| format.multiplied);
     let registers = shape.n * types.accum.bytes() / 8;
     let (register_type, constraint) = parts::register(types.accum);
     let a_in_registers = matches!(kernel.mainloop.a_source, OperandSource::Registers | OperandSource::Weights(_));
     let sparse = kernel.mainloop.a_source == OperandSource::Sparse;
     // The signs of A and B, then whether each that is in shared memory is transposed, where the types have those.
-    let immediates = match types.a {
+    let immediates = match a_type {
         DataType::S8 | DataType::U8 => String::new(),
         DataType::F16 | DataType::Bf16 if a_in_registers => format!(", 1, 1, {}", u8::from(!b.k_major)),
         DataType::F16 | DataType::Bf16 => format!(", 1, 1, {}, {}", u8::from(!a.k_major), u8::from(!b.k_major)),
@@ -27,7 +28,7 @@ pub fn instruction(&Wgmma { instance, kernel }: &Wgmma, shape: Extent, widest: E
     let b_operand = registers + if a_in_registers { 4 } else { 1 };
     let a_operands: Vec<_> = (registers..b_operand).map(|i| format!("%{i}")).collect();
     let values = json!({
-        "instruction": format!("m{}n{}k{}.{}.{}.{}", shape.m, shape.n, shape.k, types.accum, types.a, types.b),
+        "instruction": format!("m{}n{}k{}.{}.{a_type}.{b_type}", shape.m, shape.n, shape.k, types.accum),
         "register_type": register_type,
         "constraint": constraint,
         "registers": registers,

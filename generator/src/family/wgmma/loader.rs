@@ -1,5 +1,6 @@
 //! The loaders that fill a stage by TMA, and the copiers that bring the rest.
 
+use falchion_core::limbs::Limbs;
 use falchion_core::params::BOX_HEIGHTS;
 use falchion_core::patch::{self, PatchBoxes};
 use falchion_core::rules;
@@ -40,6 +41,7 @@ pub fn loaders(&Wgmma { instance, kernel }: &Wgmma, offsets: [u32; 2]) -> Vec<Pa
             "lines_per_load": patches.map_or(boxes.lines_per_load(), PatchBoxes::lines_per_load),
             "line_bytes": patches.map_or(boxes.line_bytes, |_| patch::LINE_BYTES),
             "line_elements": boxes.line_elements,
+            "limbs": Limbs::of(instance.types.a).count,
             "interleaves": interleaves,
             "distance": run_distance(instance),
             "runs": boxes.lines_per_load() / boxes.run_lines(pairing),

@@ -3,7 +3,7 @@
 use falchion_core::params::WIDTH_STEP;
 use falchion_core::patch::PatchBoxes;
 use falchion_core::tma::{OperandBoxes, Staging};
-use falchion_core::{DataType, Extent, Instance, Schedule};
+use falchion_core::{DataType, Extent, Instance, Schedule, limbs, rules};
 use itertools::Itertools;
 use serde_json::json;
 
@@ -155,17 +155,23 @@ fn mainloop(design @ &Wgmma { instance, kernel }: &Wgmma, widest: Extent) -> Vec
     all.push(Part::new("mainloop/wgmma/accumulators.cuh.tera", accumulators));
     all.extend(operand_a);
 
+    let has_limbs = rules::has_limbs(instance);
+    if has_limbs {
+        let [a, b] = [0, 1].map(|side| limbs::PRODUCTS.map(|product| product[side]).iter().join(", "));
+        let products = json!({ "count": limbs::PRODUCTS.len(), "a": a, "b": b });
+        all.extend([parts::limbs(), Part::new("mainloop/wgmma/limb_products.cuh.tera", products)]);
+    }
     if summation == Summation::Promoted {
-        all.push(Part::new(
-            "mainloop/wgmma/factors.cuh.tera",
-            json!({ "is_scaled": instance.scales.is_some(), "has_two_scalings": has_two_scalings(design) }),
-        ));
+        let is_scaled = instance.scales.is_some();
+        let values =
+            json!({ "is_scaled": is_scaled, "has_limbs": has_limbs, "has_two_scalings": has_two_scalings(design) });
+        all.push(Part::new("mainloop/wgmma/factors.cuh.tera", values));
     }
     let multiply = match summation {
         Summation::Direct => Part::fixed("mainloop/wgmma/accumulate.cuh.tera"),
         Summation::Promoted => Part::new(
             "mainloop/wgmma/promote.cuh.tera",
-            json!({ "pieces": tile.n / n, "gathers": kernel.mainloop.copies.lines }),
+            json!({ "pieces": tile.n / n, "gathers": kernel.mainloop.copies.lines, "has_limbs": has_limbs }),
         ),
         Summation::ByWarps => Part::new("mainloop/wgmma/by_warps.cuh.tera", json!({ "b_offset": b_offset })),
     };

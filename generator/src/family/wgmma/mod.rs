@@ -6,7 +6,7 @@ mod loader;
 mod lower;
 mod rules;
 
-use falchion_core::rules::{Refusal, pairing};
+use falchion_core::rules::{Refusal, has_limbs, pairing};
 use falchion_core::{Extent, Format, Instance, Resources, Schedule};
 
 use super::Design;
@@ -52,6 +52,7 @@ impl Design for Wgmma<'_> {
             operand_alignment_bytes: 16,
             k_major_only: a.stored_bits != 16
                 || !a.is_dense()
+                || has_limbs(self.instance)
                 || pairing(self.instance).is_some()
                 || self.kernel.scheduler == Scheduler::KGroups,
             needs_c: super::expression_is(self.instance, Expression::needs_c),

@@ -1,9 +1,9 @@
 //! Which instances the hardware and the templates can serve.
 
 use falchion_core::patch::PatchBoxes;
-use falchion_core::rules::Refusal;
+use falchion_core::rules::{Refusal, has_limbs, pairing};
 use falchion_core::tma::{OperandBoxes, Staging};
-use falchion_core::{Arch, DataType, Extent, Instance, Layout, Scales, Schedule, require};
+use falchion_core::{Arch, DataType, Extent, Instance, Layout, Scales, Schedule, limbs, require};
 
 use super::budget::Roles;
 use super::{BLOCK_ROWS, INSTRUCTION_K_BYTES, Wgmma};
@@ -42,6 +42,12 @@ fn check_operands(instance: &Instance) -> Result<(), Refusal> {
         "layouts",
         "wgmma reads {a} only with k contiguous; use a: row and b: column, which serves the other layouts too, by \
          transposing them first"
+    );
+    require!(
+        !has_limbs(instance) || pairing(instance).is_none(),
+        "bf16x6 pairs",
+        "epilogue",
+        "{a} has no pairs of columns; use a: f32"
     );
     Ok(())
 }
@@ -109,12 +115,12 @@ fn check_tile(instance: &Instance) -> Result<(), Refusal> {
         Scales::DEPTH,
         tile.k.next_multiple_of(Scales::DEPTH)
     );
-    let step = INSTRUCTION_K_BYTES / types.a.bytes();
+    let step = if has_limbs(instance) { limbs::RUN } else { INSTRUCTION_K_BYTES / types.a.bytes() };
     require!(
         tile.k.is_multiple_of(step),
         "tile depth",
         "tile",
-        "tile {tile} is {} deep, but one wgmma consumes {step} of {}; use {}",
+        "tile {tile} is {} deep, but wgmma consumes {step} of {} at once; use {}",
         tile.k,
         types.a,
         tile.k.next_multiple_of(step)

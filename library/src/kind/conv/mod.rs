@@ -19,7 +19,7 @@ pub use unfolded::Unfolded;
 
 use crate::plan::Arguments;
 use crate::problem::{Form, Geometry, Operand, Problem};
-use crate::{DataType, Family, Instance, Kernel, Kind, Layout, Shape, Types};
+use crate::{DataType, Family, Instance, Kernel, Kind, Layout, Shape};
 
 /// What `kernel` solves in place of `problem`, if that is a convolution which it takes in other terms.
 pub fn restated(kernel: &Kernel, problem: &Problem) -> Option<Problem> {
@@ -27,9 +27,7 @@ pub fn restated(kernel: &Kernel, problem: &Problem) -> Option<Problem> {
     match kernel.instance() {
         Instance { kind: Kind::Gemm, .. } => unfolded::as_product(geometry, problem),
         // The CUDA cores would gain nothing by rounding.
-        Instance { family: Family::Direct, .. } if problem.types.a == DataType::Tf32 => {
-            Some(Problem { types: Types { a: DataType::F32, b: DataType::F32, ..problem.types }, ..problem.clone() })
-        }
+        Instance { family: Family::Direct, .. } if problem.types.a == DataType::Tf32 => Some(problem.as_stored()),
         _ => None,
     }
 }

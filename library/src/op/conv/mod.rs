@@ -165,6 +165,7 @@ impl<'a> Conv<'a> {
         let operand = |tensor: &Matrix<'_>, shape, offset: u64| {
             Operand::new(shape, Format::dense(tensor.dtype), tensor.memory.address + offset)
         };
+        let precision = if *precision == Precision::Bf16x6 { Precision::Full } else { *precision };
         let (types, accumulation) = precision.arithmetic(a.dtype, b.dtype, d.dtype);
         let is_zero = epilogue.ignores_product() || a_shape.is_empty() || b_shape.is_empty();
         let problem = Problem {

@@ -73,7 +73,7 @@ impl Planner for Gathering {
         Work { sink: if pass == ConvKind::Dgrad { Sink::Elements } else { Sink::Sectors }, ..work }
     }
 
-    fn reduction_arguments(&self, bindings: &Bindings, params: SplitKReduction) -> Arguments {
+    fn reduction_arguments(&self, _: &Plan, bindings: &Bindings, params: SplitKReduction) -> Arguments {
         super::reduction_arguments(&self.0, [bindings.a, bindings.b], params)
     }
 

@@ -194,7 +194,7 @@ impl Planner for Im2col {
         }
     }
 
-    fn reduction_arguments(&self, bindings: &Bindings, params: SplitKReduction) -> Arguments {
+    fn reduction_arguments(&self, _: &Plan, bindings: &Bindings, params: SplitKReduction) -> Arguments {
         super::reduction_arguments(&self.0, [bindings.a, bindings.up], params)
     }
 

@@ -46,7 +46,7 @@ pub struct Case {
 }
 
 impl Case {
-    /// A bare product of column-major matrices, with a lower triangle on the left. tf32 is stored as f32.
+    /// A bare product of column-major matrices, with a lower triangle on the left. tf32 and bf16x6 are stored as f32.
     pub fn new(kind: Kind, dtype: DataType, size: [u64; 2]) -> Self {
         let [a, b, d] = [dtype, dtype, dtype.storage()].map(|dtype| Operand::packed(dtype, Layout::Column));
         let (side, fill, diagonal) = (Side::Left, Fill::Lower, Diagonal::NonUnit);

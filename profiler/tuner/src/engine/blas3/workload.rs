@@ -32,8 +32,11 @@ impl Workload for Case {
 
     fn check(&self) -> Result<()> {
         let (a, d) = (self.a.dtype, self.d.dtype);
-        if !matches!(a, DataType::F32 | DataType::Tf32 | DataType::F64) || self.b.dtype != a || d != a.storage() {
-            return Err(Error::Invalid(format!("{} takes f32, tf32 into f32, or f64, not {a} into {d}", self.kind)));
+        if !matches!(a.storage(), DataType::F32 | DataType::F64) || self.b.dtype != a || d != a.storage() {
+            return Err(Error::Invalid(format!(
+                "{} takes f32, tf32 or bf16x6 into f32, or f64, not {a} into {d}",
+                self.kind
+            )));
         }
         self.slots().iter().try_for_each(Slot::check)
     }
@@ -80,7 +83,11 @@ impl Workload for Case {
     #[expect(unsafe_code, reason = "views operands by their addresses")]
     unsafe fn call(&self, choice: Choice, locate: Locate, verb: Verb) -> falchion::Result<()> {
         let Self { side, fill, diagonal, alpha, beta, .. } = *self;
-        let precision = if self.a.dtype == DataType::Tf32 { Precision::Tf32 } else { Precision::Full };
+        let precision = match self.a.dtype {
+            DataType::Tf32 => Precision::Tf32,
+            DataType::Bf16x6 => Precision::Bf16x6,
+            _ => Precision::Full,
+        };
         let operand = |role| locate(role).expect("each operand has a slot");
         // SAFETY: the caller's promise.
         let (input, d) = (|role| unsafe { operand(role).matrix() }, unsafe { operand(Role::D).matrix_mut() });

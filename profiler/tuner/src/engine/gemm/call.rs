@@ -11,6 +11,7 @@ impl Case {
     pub fn precision(&self) -> Precision {
         match (self.a.dtype, self.accum, self.accumulation) {
             (DataType::Tf32, ..) => Precision::Tf32,
+            (DataType::Bf16x6, ..) => Precision::Bf16x6,
             (_, DataType::F16, _) => Precision::F16Accumulation,
             (.., Accumulation::Fast) => Precision::FastFp8Accumulation,
             _ => Precision::Full,

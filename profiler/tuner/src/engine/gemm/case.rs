@@ -13,7 +13,7 @@ use crate::engine::text;
 /// How a batch of matrices lies in memory. Distances are in elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Operand {
-    /// The type; tf32 for A and B asks for TF32 arithmetic.
+    /// The type; tf32 or bf16x6 for A and B asks for that arithmetic.
     #[serde(with = "text")]
     pub dtype: DataType,
     /// The layout.

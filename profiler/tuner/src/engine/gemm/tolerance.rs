@@ -40,7 +40,9 @@ pub(in crate::engine) struct ErrorModel {
 impl ErrorModel {
     pub fn new(case: &Case, accuracy: Accuracy) -> Self {
         let k = case.k as f64;
-        let (input, single) = (case.a.dtype, unit_roundoff(DataType::F32));
+        // bf16x6 is held to what f32 is.
+        let input = if case.a.dtype == DataType::Bf16x6 { DataType::F32 } else { case.a.dtype };
+        let single = unit_roundoff(DataType::F32);
         let mut model = Self::default();
         match case.accum {
             DataType::S32 => {}
