@@ -143,7 +143,7 @@ def test_a_block_that_computes_anything_else_is_left() -> None:
 def test_later_hooks_and_replacements_count(device: str) -> None:
     block, x = falchion.convert(Block().to(device)), torch.randn(3, 8, device=device)
     assert type(type(block)()) is Block
-    assert gates_run(lambda: block(hidden=x)) == 0
+    assert gates_run(lambda: block(hidden=x)) == 1
     with block.w3.register_forward_hook(lambda *_: torch.zeros(12, device=device)):
         assert torch.equal(block(x), block.w2.bias.expand(3, 8))
     assert gates_run(lambda: block(x)) == 1

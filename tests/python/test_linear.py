@@ -101,7 +101,7 @@ def test_pytorchs_settings_choose_tf32_kernels(emulated: emulator.Mock, request:
     assert b"tf32" in emulated.last_kernel
     for allowed in (True, False):
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=allowed):
-            falchion.conv1d(x, weight.view(24, 16, 1)[:, :15].reshape(24, 5, 3))
+            falchion.conv1d(torch.ones(2, 64, 300), torch.ones(64, 64, 3))
         assert (b"tf32" in emulated.last_kernel) == allowed
 
 

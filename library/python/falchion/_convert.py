@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 
+from falchion import _transformers
 from falchion._checks import FLOATS, HALVES
 from falchion._gated_blocks import fuse_blocks
 from falchion._packing_layers import pack_model
 from falchion._quantize import quantize
 from falchion.nn import _conv
-from falchion.nn._linear import Linear, Named
+from falchion.nn._linear import Linear, Named, QuantizedLinear
 from falchion.nn._moe import ExpertLinear
 
 Model = TypeVar("Model", bound=torch.nn.Module)
@@ -45,13 +46,15 @@ def convert(
     A layer stays the same object, with the same parameters and hooks. A warning lists any that are left alone. With
     `weights`, linear layers and a `falchion.nn.MoE`'s experts get what `falchion.quantize` makes of these arguments.
     Those whose names match a pattern in `skip`, such as `"lm_head"` or `"*.gate"`, stay dense.
-    A block that computes what a `falchion.nn.GatedMLP` does becomes one.
+    A block that computes what a `falchion.nn.GatedMLP` does becomes one. transformers' `Conv1D` and experts keep their
+    classes' names, and run on falchion too.
     """
     check_model(model)
     layers = {
         name: layer
         for name, layer in model.named_modules()
-        if type(layer) in STOCK and isinstance(layer, torch.nn.Linear) and obstacle(layer) is None
+        if ((type(layer) in STOCK and isinstance(layer, torch.nn.Linear)) or is_foreign(layer))
+        and obstacle(layer) is None
     }
     dense = {}
     if weights is not None:
@@ -62,6 +65,8 @@ def convert(
     for module in model.modules():
         if type(module) in OWN and obstacle(module) is None:
             module.__class__ = OWN[type(module)]
+        elif is_foreign(module) and obstacle(module) is None:
+            _transformers.convert(module)
     fuse_blocks(model)
     others = unconverted(model)
     warn_of("stay on PyTorch, and falchion.unconverted lists them all", others)
@@ -87,7 +92,7 @@ def unconverted(model: torch.nn.Module) -> dict[str, str]:
     for name, layer in model.named_modules():
         if not isinstance(layer, Named) and (reason := obstacle(layer)):
             reasons[name] = reason
-        elif type(layer) in OWN:
+        elif type(layer) in OWN or (is_foreign(layer) and not _transformers.is_converted(layer)):
             reasons[name] = "it has not been converted yet"
     return reasons
 
@@ -97,20 +102,30 @@ def check_model(model: object) -> None:
         raise TypeError(f"argument `model`: it is of type {type(model).__name__}, but it must be a torch.nn.Module")
 
 
+def is_foreign(layer: torch.nn.Module) -> bool:
+    return _transformers.is_conv1d(layer) or _transformers.is_experts(layer)
+
+
 def obstacle(layer: torch.nn.Module) -> str | None:
     """Why a layer that multiplies cannot be converted."""
     if isinstance(layer, (torch.nn.RNNBase, torch.nn.RNNCellBase, torch.nn.Bilinear)):
         return "only linear and convolution layers are converted"
     if isinstance(layer, torch.nn.MultiheadAttention):
         return "it multiplies by its weights itself"
-    if not isinstance(layer, (torch.nn.Linear, torch.nn.modules.conv._ConvNd)):
+    is_conv = isinstance(layer, torch.nn.modules.conv._ConvNd)
+    if not (is_conv or isinstance(layer, torch.nn.Linear) or is_foreign(layer)):
         return None
-    if type(layer) not in STOCK:
+    if type(layer) not in STOCK and not is_foreign(layer):
         return f"it is a {type(layer).__name__}, which may compute something else"
     if "forward" in vars(layer) or "_conv_forward" in vars(layer):
         return "its forward has been replaced"
-    if type(layer.weight) not in WEIGHT_TYPES or layer.weight.layout != torch.strided:
-        return f"its weight is a {type(layer.weight).__name__} that is not an ordinary dense tensor"
-    if layer.weight.dtype not in (FLOATS if isinstance(layer, torch.nn.Linear) else (*HALVES, torch.float32)):
-        return f"its weight is {layer.weight.dtype}"
+    if _transformers.is_experts(layer) and (not layer.has_gate or getattr(layer, "has_post_expert_norm", False)):
+        return "its experts have no gate, or a norm of their own"
+    for weight in (getattr(layer, name) for name in _transformers.matrices(layer)):
+        if isinstance(weight, QuantizedLinear):
+            continue
+        if type(weight) not in WEIGHT_TYPES or weight.layout != torch.strided:
+            return f"its weight is a {type(weight).__name__} that is not an ordinary dense tensor"
+        if weight.dtype not in ((*HALVES, torch.float32) if is_conv else FLOATS):
+            return f"its weight is {weight.dtype}"
     return None

@@ -1,19 +1,16 @@
 """Finds a model's gated blocks by what they compute, whatever their class and their layers' names."""
 
 import copy
-import functools
 import itertools
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from falchion._activation import ACTIVATIONS
+from falchion._activation import ACTIVATIONS, Name
 from falchion._gated import halves
+from falchion._twins import adopt
 from falchion.nn._gated import GatedMLP, Roles
-
-# A subclass of `nn.Module`.
-Kind = Any
 
 
 class Probe(nn.Module):
@@ -41,8 +38,7 @@ def fuse_blocks(model: nn.Module) -> None:
             own = {**block._modules, **vars(block)}
             parts = tuple((name, it) for name, it in own.items() if callable(it) and not isinstance(it, nn.Linear))
             vars(block)["_roles"] = roles._replace(parts=parts)
-            stock: Kind = type(block)
-            block.__class__ = fused_class(stock)
+            adopt(block, GatedMLP)
 
 
 def is_candidate(block: nn.Module) -> bool:
@@ -81,35 +77,21 @@ def match(x: Tensor, result: Tensor, probes: dict[str, Probe]) -> Roles | None:
         if not (torch.equal(result, probes[down].values) and all(torch.equal(probes[it].inputs[0], x) for it in first)):
             continue
         hidden, both = probes[down].inputs[0], torch.cat([probes[name].values for name in first], -1)
-        for interleaved, name in itertools.product([False, True][: 3 - len(first)], ACTIVATIONS):
-            gate, up = halves(both, interleaved)
-            if (
-                name
-                and hidden.shape == gate.shape
-                and torch.allclose(hidden / up, ACTIVATIONS[name].apply(gate), 1e-7, 1e-7)
-            ):
-                return Roles(first[0], first[1] if len(first) > 1 else None, down, name, interleaved)
+        if (gate := gate_between(both, hidden)) and not (gate.interleaved and len(first) > 1):
+            return Roles(first[0], first[1] if len(first) > 1 else None, down, *gate)
     return None
 
 
-@functools.cache
-def fused_class(stock: Kind) -> type[nn.Module]:
-    """It keeps the name, methods and constructor of `stock`, whose `forward` runs whatever cannot be fused."""
-
-    def forward(self: GatedMLP, *args: Tensor, **kwargs: object) -> object:
-        if len(args) == 1 and not kwargs and self._can_fuse():
-            return self._fused(args[0])
-        return stock.forward(self, *args, **kwargs)
-
-    members = {
-        "forward": functools.wraps(stock.forward)(forward),
-        "__new__": lambda cls, *args, **kwargs: stock(*args, **kwargs),
-        "__reduce_ex__": lambda self, protocol: (blank, (stock,), self.__getstate__()),
-        "__module__": stock.__module__,
-    }
-    return type(stock.__name__, (stock, GatedMLP), members)
+class Gate(NamedTuple):
+    activation: Name
+    interleaved: bool
 
 
-def blank(stock: Kind) -> nn.Module:
-    """Pickles name this function."""
-    return object.__new__(fused_class(stock))
+def gate_between(both: Tensor, hidden: Tensor) -> Gate | None:
+    """The built-in gate that makes `hidden` of `both`."""
+    for interleaved, name in itertools.product([False, True], ACTIVATIONS):
+        gate, up = halves(both, interleaved)
+        is_alike = hidden.shape == gate.shape == up.shape
+        if name and is_alike and torch.allclose(hidden / up, ACTIVATIONS[name].apply(gate), 1e-7, 1e-7):
+            return Gate(name, interleaved)
+    return None

@@ -53,6 +53,9 @@ class GatedMLP(torch.nn.Module):
         gate = _activation.named(self._roles.activation).apply(self.gate_proj(input))
         return self.down_proj(gate * self.up_proj(input))  # type: ignore[no-any-return]
 
+    def _run(self, *args: Tensor) -> Tensor | None:
+        return self._fused(args[0]) if len(args) == 1 and self._can_fuse() else None
+
     def _can_fuse(self) -> bool:
         """Not once a layer that would be passed over has been replaced, as by an adapter, or has a hook."""
         roles, every = self._roles, torch.nn.modules.module
