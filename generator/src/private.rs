@@ -3,6 +3,7 @@
 use std::io;
 use std::path::Path;
 
+use falchion_core::path::with_added_extension;
 use falchion_core::{Binary, Extent, Helper, Instance, Resources};
 
 #[cfg(feature = "cli")]
@@ -73,8 +74,8 @@ pub fn build_cuda(name: &str, target: &str, text: &str) -> Result<(), Error> {
     };
     let (ptx, cubin) = entry.map(|entry| (entry.ptx_lzma, entry.cubin_lzma)).unwrap_or_default();
     let stem = build::out_dir()?.join(format!("{name}.{target}"));
-    output::write_if_changed(&stem.with_added_extension("ptx"), &ptx)?;
-    output::write_if_changed(&stem.with_added_extension("cubin"), &cubin)
+    output::write_if_changed(&with_added_extension(&stem, "ptx"), &ptx)?;
+    output::write_if_changed(&with_added_extension(&stem, "cubin"), &cubin)
 }
 
 /// The legal instance that is `like` but for these warps and stages, with what it needs at launch.

@@ -101,7 +101,9 @@ pub fn sketch(like: &Instance, warps: Option<Extent>, stages: Option<u32>) -> Op
         let none = &*Box::leak(Box::new(none));
         #[expect(unsafe_code)]
         // SAFETY: the resources are the instance's own, and there is no code to run.
-        Box::leak(Box::new(unsafe { Kernel::new(instance.clone(), resources, none, none, none, [Some(none); _]) }))
+        Box::leak(Box::new(unsafe {
+            Kernel::new(instance.clone(), resources, none, none, none, [Some(none); falchion_core::Helper::COUNT])
+        }))
     });
     Some(kernel)
 }

@@ -26,7 +26,7 @@ words! {
         U8 = "u8",
         /// Signed 32-bit integer.
         S32 = "s32",
-        /// Stored as `f32`, and multiplied with no loss as six products of its three bf16 [limbs](crate::limbs).
+        /// Stored as `f32`, and multiplied with no loss as six products of its three bf16 limbs.
         Bf16x6 = "bf16x6",
     }
 }

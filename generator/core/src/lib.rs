@@ -16,9 +16,12 @@ mod layout;
 #[doc(hidden)]
 pub mod limbs;
 mod name;
+#[doc(hidden)]
 pub mod params;
 #[doc(hidden)]
 pub mod patch;
+#[doc(hidden)]
+pub mod path;
 mod resources;
 #[doc(hidden)]
 pub mod rules;

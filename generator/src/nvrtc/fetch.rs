@@ -63,7 +63,7 @@ pub(super) fn wheel() -> Result<PathBuf, String> {
 fn lock(root: &Path, name: &str) -> io::Result<Option<File>> {
     fs::create_dir_all(root)?;
     let file = File::create(root.join(format!("{name}.lock")))?;
-    match file.lock() {
+    match fs4::FileExt::lock(&file) {
         Err(error) if error.kind() == ErrorKind::Unsupported => Ok(None),
         locked => locked.map(|()| Some(file)),
     }

@@ -92,10 +92,14 @@ impl Lane {
         };
         if let Some(kept) = &mut self.kept {
             let own = Allocation::filled(stream.context(), bytes, |own, on| copy(own.address, on))?;
-            return Ok(kept.push_mut(own).address);
+            let address = own.address;
+            kept.push(own);
+            return Ok(address);
         }
         if !self.copying.back().is_some_and(|last| Arc::ptr_eq(&last.value.entries, &table.entries)) {
-            while self.copying.pop_front_if(|first| first.until.is_passed()).is_some() {}
+            while self.copying.front().is_some_and(|first| first.until.is_passed()) {
+                self.copying.pop_front();
+            }
             self.copying.push_back(InUse { until: Event::new(stream.context())?, value: table.clone() });
         }
         copy(table.place, stream.cu_stream())?;

@@ -65,10 +65,11 @@ impl Lanes {
         if let Some((capture, graph)) = capture::active(stream)? {
             let lanes = self.of_capture(capture, graph)?;
             let mut lanes = lock(&lanes);
-            let (_, event, lane) = match lanes.iter().position(|lane| lane.0 == key) {
-                Some(position) => &mut lanes[position],
-                None => lanes.push_mut((key, Event::new(stream.context())?, Lane::for_capture())),
-            };
+            let position = lanes.iter().position(|lane| lane.0 == key).unwrap_or(lanes.len());
+            if position == lanes.len() {
+                lanes.push((key, Event::new(stream.context())?, Lane::for_capture()));
+            }
+            let (_, event, lane) = &mut lanes[position];
             return in_turn(event, Box::new(|| run(lane, &mut || self.others.clear())));
         }
         // The per-thread stream is another one on each thread, and none outlasts its thread.

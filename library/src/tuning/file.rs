@@ -41,7 +41,7 @@ impl Tuning {
         let folder = target.parent().unwrap_or(&target);
         fs::create_dir_all(folder).map_err(failed("write", path))?;
         // The file itself cannot hold the lock, since it is replaced.
-        let _turn = File::open(folder).and_then(|folder| folder.lock().map(|()| folder));
+        let _turn = File::open(folder).and_then(|folder| fs4::FileExt::lock(&folder).map(|()| folder));
 
         let present = match read(&target) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),

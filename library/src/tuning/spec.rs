@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use falchion_core::path::with_added_extension;
 use falchion_generator::Spec;
 
 use super::Tuning;
@@ -15,7 +16,7 @@ impl Tuning {
         let path = path.as_ref();
         match path.extension().is_some_and(|extension| extension == "tuning") {
             true => path.with_extension("winners.yaml"),
-            false => path.with_added_extension("winners.yaml"),
+            false => with_added_extension(path, "winners.yaml"),
         }
     }
 

@@ -181,10 +181,11 @@ impl std::fmt::Debug for Recorder {
 
 /// The one of `nodes` that has `label`, added if there is none.
 fn labelled<'a>(nodes: &'a mut Vec<Node>, label: &str) -> &'a mut Node {
-    match nodes.iter().position(|node| node.label == label) {
-        Some(index) => &mut nodes[index],
-        None => nodes.push_mut(Node { label: label.into(), ..Node::default() }),
+    let index = nodes.iter().position(|node| node.label == label).unwrap_or(nodes.len());
+    if index == nodes.len() {
+        nodes.push(Node { label: label.into(), ..Node::default() });
     }
+    &mut nodes[index]
 }
 
 impl Node {

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use falchion::__private::path::with_added_extension;
 use falchion::{Dispatcher, Kernel, Tuning};
 use falchion_tuner::{Tuner, Winners};
 
@@ -63,7 +64,7 @@ pub fn run(job: &Job) -> Result<()> {
 
 fn files(job: &Job) -> Files {
     let flags = &job.line.flags;
-    let of_output = flags.report.output.as_ref().map(|output| output.with_added_extension("tuning"));
+    let of_output = flags.report.output.as_ref().map(|output| with_added_extension(output, "tuning"));
     let tuning = flags.job.tuning_file.clone().or(of_output.clone()).unwrap_or("falchion.tuning".into());
     let spec =
         flags.job.winners_spec.clone().unwrap_or_else(|| Tuning::spec_beside(of_output.as_ref().unwrap_or(&tuning)));

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use falchion::__private::path::with_added_extension;
 use falchion::Plan;
 
 use super::{Outcome, Suite};
@@ -32,7 +33,7 @@ pub fn results_path(stem: &Path) -> PathBuf {
         Some(extension) if extension == ending => path.with_extension(""),
         _ => path,
     };
-    without(without(stem.into(), "csv"), "suite").with_added_extension("suite.csv")
+    with_added_extension(&without(without(stem.into(), "csv"), "suite"), "suite.csv")
 }
 
 /// A file that is flushed after each row.

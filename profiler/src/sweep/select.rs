@@ -222,10 +222,11 @@ impl Selection {
         let is_lacking = !self.built.iter().any(|(_, entry)| suits(entry));
         let useful = self.offered.iter().filter(|(_, entry)| is_lacking && suits(entry));
         let features: Vec<_> = useful.map(|(feature, _)| *feature).collect::<BTreeSet<_>>().into_iter().collect();
+        let find = || super::obstacle::find(kind, problem, capability, &self.instances());
         let advice = match (&features[..], furthest) {
-            ([], _) if let Some(why) = super::obstacle::find(kind, problem, capability, &self.instances()) => why,
-            ([], Refusal::Unable(_)) => "--report-not-run gives each kernel's reason".into(),
-            ([], _) => "No cargo feature adds one: see --mode=enumerate, or compile your own with --spec".into(),
+            ([], Refusal::Unable(_)) => find().unwrap_or("--report-not-run gives each kernel's reason".into()),
+            ([], _) => find()
+                .unwrap_or("No cargo feature adds one: see --mode=enumerate, or compile your own with --spec".into()),
             ([first, ..], _) => format!(
                 "Enable the cargo feature `{}`: build or install with --features {first}",
                 features.join("` or `")

@@ -85,14 +85,14 @@ pub struct Model {
 impl Model {
     /// `None` on another architecture.
     pub fn of_this_cpu() -> Option<Self> {
-        cfg_select! {
-            target_arch = "x86_64" => {
-                let cpuid = raw_cpuid::CpuId::new();
-                let (vendor, info) = (cpuid.get_vendor_info()?, cpuid.get_feature_info()?);
-                Some(Self { vendor: vendor.as_str().into(), family: info.family_id(), model: info.model_id() })
-            }
-            _ => { None }
+        #[cfg(target_arch = "x86_64")]
+        {
+            let cpuid = raw_cpuid::CpuId::new();
+            let (vendor, info) = (cpuid.get_vendor_info()?, cpuid.get_feature_info()?);
+            Some(Self { vendor: vendor.as_str().into(), family: info.family_id(), model: info.model_id() })
         }
+        #[cfg(not(target_arch = "x86_64"))]
+        None
     }
 
     /// What to count for `precisions` and for traffic; `None` if this model is not known.

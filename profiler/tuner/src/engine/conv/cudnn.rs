@@ -74,9 +74,10 @@ fn tensor(id: usize, dtype: c_int, sizes: &[i64]) -> Result<Descriptor> {
         (strides[side], pitch) = (pitch, pitch * sizes[side]);
     }
     let (dtype, is_virtual) = (Word(Type::Element, dtype), Boolean(id >= ROLES.len()));
-    let values =
-        [Integers(&[ALIGNMENT]), dtype, Integers(sizes), Integers(&strides), Integers(&[id as i64]), is_virtual];
-    describe(TENSOR, values)
+    describe(
+        TENSOR,
+        [Integers(&[ALIGNMENT]), dtype, Integers(sizes), Integers(&strides), Integers(&[id as i64]), is_virtual],
+    )
 }
 
 fn check(case: &Case) -> Result<()> {
