@@ -101,7 +101,7 @@ fn completed(job: &Job, list: &mut Option<NamedTempFile>, unavailable: &mut Vec<
 fn sample(job: &Job) -> Result<String> {
     let catalog = job.backend.catalog();
     let dispatcher = catalog.dispatcher(&devices::limits(job, &devices::chosen(job)?[0])?);
-    let (mut table, mut seen) = (String::from("kernel,m,n,k,A,B,D\n"), Vec::new());
+    let (mut table, mut seen) = (String::from("kernel,m,n,k,A,B,D"), Vec::new());
     for instance in catalog
         .built
         .iter()
@@ -113,7 +113,9 @@ fn sample(job: &Job) -> Result<String> {
             let mut case = Case::of_instance(instance, sizes);
             (case.a.layout, case.b.layout, case.d.layout) = (Layout::Row, Layout::Column, Layout::Row);
             if let (false, Ok(plan)) = (seen.contains(&(types, sizes)), case.plan(&dispatcher, Choice::default())) {
-                table += &format!("{},{m},{n},{k},*:row,*:column,*:row\n", plan.kernel().name());
+                // A thin product of bf16x6 has f32's kernel.
+                let row = format!("\n{},{m},{n},{k},*:row,*:column,*:row", plan.kernel().name());
+                table += if table.contains(&row) { "" } else { &row };
                 seen.push((types, sizes));
             }
         }
