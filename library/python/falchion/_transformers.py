@@ -74,10 +74,12 @@ class Experts(nn.Module):
             return own.packed  # type: ignore[no-any-return]
         return own.mT if self.is_transposed else own
 
-    def _run(self, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor | None:
+    def _run(self, *args: Tensor) -> Tensor | None:
         gate_up, down = (self._weight(name) for name in EXPERT_MATRICES)
-        if isinstance(gate_up, Tensor) and gate_up.dtype not in HALVES and not _gpu.is_autocasting():
+        is_wide = isinstance(gate_up, Tensor) and gate_up.dtype not in HALVES and not _gpu.is_autocasting()
+        if is_wide or len(args) != 3 or hasattr(gate_up, "device_mesh"):
             return None
+        x, ids, weights = args
         first, second = (getattr(self, f"{name}_bias") if self.has_bias else None for name in EXPERT_MATRICES)
         if self._gate is None:
             return self._in_parts(x, ids, weights, (gate_up, down), (first, second)).to(x.dtype)
