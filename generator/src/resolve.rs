@@ -79,7 +79,7 @@ pub fn resolve(draft: &Draft) -> Result<Instance, Refusal> {
          fewer stages (`stages: auto` finds the most that fit) or a smaller tile",
         draft.types.a
     );
-    check_types(draft)?;
+    check_types(draft, instance.family)?;
     instance.warps = draft.warps.unwrap_or_else(|| design(&instance).default_warps());
     let possible = design(&instance).stages();
     instance.stages = draft.stages.unwrap_or(*possible.start());
@@ -153,9 +153,8 @@ fn check_sides(draft: &Draft) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn check_types(draft: &Draft) -> Result<(), Refusal> {
+fn check_types(draft: &Draft, family: Family) -> Result<(), Refusal> {
     rules::check_types(draft.kind, draft.conv_kind, draft.arch, draft.types, draft.accumulation)?;
-    let family = draft.family.unwrap_or_else(|| default_family(draft));
     require!(
         draft.types.a != DataType::Bf16x6 || family == Family::Wgmma,
         "bf16x6",

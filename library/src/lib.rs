@@ -101,5 +101,5 @@ pub mod __private {
     pub use crate::dispatch::predict_us_with;
     pub use crate::manifest::{Binary, Kernel, Offer};
     pub use crate::op::weights::Passes;
-    pub use crate::precision::widest_accum;
+    pub use crate::precision::{precision_of, widest_accum};
 }

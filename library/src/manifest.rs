@@ -68,7 +68,7 @@ impl Kernel {
 
     /// What a call must ask for to run on this kernel.
     pub fn precision(&self) -> Precision {
-        Precision::of(self.instance.types, self.instance.accumulation)
+        crate::precision::precision_of(self.instance.types.a, self.instance.types.accum, self.instance.accumulation)
     }
 
     /// The shape of the instruction that it multiplies with.

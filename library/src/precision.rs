@@ -29,17 +29,18 @@ pub fn widest_accum(input: DataType) -> DataType {
     }
 }
 
-impl Precision {
-    pub(crate) fn of(types: Types, accumulation: Accumulation) -> Self {
-        match (types.a, types.accum, accumulation) {
-            (DataType::Tf32, ..) => Self::Tf32,
-            (DataType::Bf16x6, ..) => Self::Bf16x6,
-            (_, DataType::F16, _) => Self::F16Accumulation,
-            (.., Accumulation::Fast) => Self::FastFp8Accumulation,
-            _ => Self::Full,
-        }
+/// The precision that asks for this arithmetic.
+pub fn precision_of(input: DataType, accum: DataType, accumulation: Accumulation) -> Precision {
+    match (input, accum, accumulation) {
+        (DataType::Tf32, ..) => Precision::Tf32,
+        (DataType::Bf16x6, ..) => Precision::Bf16x6,
+        (_, DataType::F16, _) => Precision::F16Accumulation,
+        (.., Accumulation::Fast) => Precision::FastFp8Accumulation,
+        _ => Precision::Full,
     }
+}
 
+impl Precision {
     /// The arithmetic for matrices that are stored as these types.
     pub(crate) fn arithmetic(self, a: DataType, b: DataType, d: DataType) -> (Types, Accumulation) {
         let input = |dtype| match (dtype, self) {

@@ -268,10 +268,10 @@ def lower(results: list[Tensor], *args: Input) -> Call:
 
     # The spec's kernels decide the precision. Where it has several for float32, the settings do.
     offered = [precision for served, precision in epilogue._precisions if served == it.types()]
-    wanted = matmul_precision() if matmul_precision() in offered else "full"
+    precision = next(own for own in (matmul_precision(), "full", offered[0]) if own in offered)
     alpha, beta, *values = it.scalars
     named = list(zip(epilogue.scalars, values, strict=True))
-    options = Options(wanted if wanted in offered else offered[0], alpha, beta, custom=it.name, scalars=named)
+    options = Options(precision, alpha, beta, custom=it.name, scalars=named)
     return Call(operands, form, options)
 
 

@@ -39,9 +39,12 @@ def is_converted(layer: nn.Module) -> bool:
 
 
 def convert(layer: nn.Module) -> None:
-    if is_conv1d(layer) and not is_converted(layer):
+    """It is a `Conv1D` or experts."""
+    if is_converted(layer):
+        return
+    if is_conv1d(layer):
         adopt(layer, Conv1D)
-    elif is_experts(layer) and not is_converted(layer):
+    else:
         vars(layer)["_gate"] = built_in_gate(layer)
         adopt(layer, Experts)
 

@@ -1,6 +1,7 @@
 //! A case as the engine sees it.
 
-use falchion::{Blas3, Choice, DataType, Diagonal, Fill, Kind, Precision, Types};
+use falchion::__private::precision_of;
+use falchion::{Accumulation, Blas3, Choice, DataType, Diagonal, Fill, Kind, Types};
 
 use super::{Case, cublas};
 use crate::engine::gemm::{Operand, Role, Source};
@@ -83,11 +84,7 @@ impl Workload for Case {
     #[expect(unsafe_code, reason = "views operands by their addresses")]
     unsafe fn call(&self, choice: Choice, locate: Locate, verb: Verb) -> falchion::Result<()> {
         let Self { side, fill, diagonal, alpha, beta, .. } = *self;
-        let precision = match self.a.dtype {
-            DataType::Tf32 => Precision::Tf32,
-            DataType::Bf16x6 => Precision::Bf16x6,
-            _ => Precision::Full,
-        };
+        let precision = precision_of(self.a.dtype, self.d.dtype, Accumulation::Full);
         let operand = |role| locate(role).expect("each operand has a slot");
         // SAFETY: the caller's promise.
         let (input, d) = (|role| unsafe { operand(role).matrix() }, unsafe { operand(Role::D).matrix_mut() });

@@ -1,7 +1,8 @@
 //! A case as a call to falchion.
 #![expect(unsafe_code, reason = "views operands by their addresses")]
 
-use falchion::{Accumulation, Choice, DataType, Gemm, Matrix, MatrixMut, Precision, ScaledMatrix};
+use falchion::__private::precision_of;
+use falchion::{Choice, Gemm, Matrix, MatrixMut, Precision, ScaledMatrix};
 
 use super::{Case, Role, Source};
 use crate::engine::tensor::{DeviceTensor, Tensor};
@@ -9,13 +10,7 @@ use crate::engine::tensor::{DeviceTensor, Tensor};
 impl Case {
     /// What the case gives up for speed.
     pub fn precision(&self) -> Precision {
-        match (self.a.dtype, self.accum, self.accumulation) {
-            (DataType::Tf32, ..) => Precision::Tf32,
-            (DataType::Bf16x6, ..) => Precision::Bf16x6,
-            (_, DataType::F16, _) => Precision::F16Accumulation,
-            (.., Accumulation::Fast) => Precision::FastFp8Accumulation,
-            _ => Precision::Full,
-        }
+        precision_of(self.a.dtype, self.accum, self.accumulation)
     }
 
     /// The call. `address` is asked for each operand of the case.
