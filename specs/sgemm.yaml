@@ -25,6 +25,5 @@ kernels:
   # Every other GPU from 8.0 on.
   - {<<: *sgemm, arch: sm_80, tile: 128x128x8, warps: 2x2, stages: 4}
   # With `Precision::Bf16x6`. These read copies of the operands, and so serve every layout.
-  - {<<: *limbs, tile: 128x192x32, cluster: 2x1}
-  - {<<: *limbs, tile: 128x256x32, cluster: 2x1}
+  - {<<: *limbs, tile: 192x128x32, cluster: 1x2}
   - {<<: *limbs, tile: 128x128x32, cluster: 2x1}

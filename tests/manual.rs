@@ -41,6 +41,14 @@ struct BlockFp8;
 struct Blas3;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/complex.md")]
+struct Complex;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/arrays.md")]
+struct Arrays;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/rooflines.md")]
 struct Rooflines;
 

@@ -120,6 +120,8 @@ pub enum CpAsyncLoader {
     Matrix,
     /// As [`TmaLoader::Pairs`].
     Pairs,
+    /// Tiles of the matrix whose address an array has.
+    Array,
     Gather(Gather),
 }
 
@@ -172,6 +174,8 @@ pub enum Addressing {
     Matrix,
     /// A matrix of which one triangle exists.
     Triangle,
+    /// The matrix whose address an array has.
+    Array,
     /// The matrix of the tile's own group, whose tiles end at any column.
     Group,
     /// A row is a pixel of one phase of dx.
@@ -214,8 +218,9 @@ impl From<DirectSink> for Sink {
 }
 
 impl<M, S> Description<M, S> {
-    fn plain<P: Param>(mainloop: M, sink: S) -> Self {
-        let epilogue = Epilogue { transform: Transform::General, addressing: Addressing::Matrix, sink, terms: None };
+    fn plain<P: Param>(&Instance { kind, types, .. }: &Instance, mainloop: M, sink: S) -> Self {
+        let transform = if rules::is_linear(kind, types) { Transform::Linear } else { Transform::General };
+        let epilogue = Epilogue { transform, addressing: Addressing::Matrix, sink, terms: None };
         Self { params: P::LAYOUT, scheduler: Scheduler::Rectangle, mainloop, epilogue }
     }
 }
@@ -240,7 +245,7 @@ impl TmaKernel {
             instance.kind == Kind::Gemm && a.is_dense() && instance.tile.m * instance.tile.n >= 128 * 160;
         let (loaders, copies) = ([TmaLoader::Matrix; 2], Copies { scales: instance.scales.is_some(), lines: false });
         let mainloop = WarpSpecialized { loaders, copies, a_source, summation, narrows: false, prefetches_ahead };
-        let mut plain = Self::plain::<TmaGemm>(mainloop, Sink::Tma);
+        let mut plain = Self::plain::<TmaGemm>(instance, mainloop, Sink::Tma);
         if rules::quantises(instance, 1) {
             plain.epilogue.transform = Transform::Quantising;
         }
@@ -254,9 +259,10 @@ impl TmaKernel {
 impl CpAsyncKernel {
     pub fn gemm(instance @ &Instance { types, tile, warps, .. }: &Instance) -> Self {
         // Four lanes hold only half a sector of a 16-bit row, so they swap values if their warp has two fragments.
-        let by_sectors = types.d.bytes() == 2 && (tile.n / warps.n).is_multiple_of(16);
+        // A lane's two elements of 16 bytes are a sector, which no one store can write.
+        let by_sectors = types.d.bytes() == 2 && (tile.n / warps.n).is_multiple_of(16) || types.d.bytes() == 16;
         let mainloop = Multistage { loaders: [CpAsyncLoader::Matrix; 2], prefetches_c: rules::prefetches_c(instance) };
-        let mut plain = Self::plain::<CpAsyncGemm>(mainloop, DirectSink { by_sectors });
+        let mut plain = Self::plain::<CpAsyncGemm>(instance, mainloop, DirectSink { by_sectors });
         plain.epilogue.terms = rules::rereads_terms(instance).then_some(Terms::Matrices("params"));
         plain
     }

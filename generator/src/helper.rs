@@ -26,12 +26,14 @@ pub fn reduction<S>(instance: &Instance, product: &Epilogue<S>) -> Source {
     if rules::paired_side(instance).is_some() {
         entry += &format!("_paired_{}s", transform::pairs_side(instance));
     }
-    // Its results are a matrix, or a triangle of one.
-    let is_triangle = product.addressing == Addressing::Triangle;
-    let addressing = if is_triangle { Addressing::Triangle } else { Addressing::Matrix };
-    if is_triangle {
-        entry += "_triangle";
-    }
+    // Its results are a matrix, a triangle of one, or the matrices of an array.
+    let (addressing, suffix, transform) = match product.addressing {
+        Addressing::Triangle => (Addressing::Triangle, "_triangle", Transform::General),
+        Addressing::Array => (Addressing::Array, "_array", Transform::Linear),
+        _ => (Addressing::Matrix, "", Transform::General),
+    };
+    let is_triangle = addressing == Addressing::Triangle;
+    entry += suffix;
     let sink = DirectSink { by_sectors: false };
     let (params, terms) = match product.terms {
         Some(Terms::Dgrad) => {
@@ -47,9 +49,11 @@ pub fn reduction<S>(instance: &Instance, product: &Epilogue<S>) -> Source {
     };
     let mut all = parts::prelude(arch, params);
     all.extend(terms.filter(|_| rules::has_limbs(instance)).map(|_| parts::limbs()));
+    all.extend(parts::complex(dtype));
+    all.extend((addressing == Addressing::Array).then(|| Part::fixed("loader/array.cuh.tera")));
     all.push(parts::raster(if is_triangle { Scheduler::Triangle } else { Scheduler::Rectangle }));
     all.extend([parts::work(Scheduler::Rectangle), parts::fragment(instance, 1)]);
-    let own = Epilogue { transform: Transform::General, addressing, sink, terms };
+    let own = Epilogue { transform, addressing, sink, terms };
     all.extend(epilogue::parts(instance, &own, Room { warp_columns: 8, ..Room::default() }));
     let in_flight = REDUCTION_IN_FLIGHT * 4 / dtype.bytes();
     let values = json!({ "name": entry, "in_flight": in_flight, "most_threads": 32 * REDUCTION_TEAM });
@@ -115,10 +119,11 @@ fn fold(instance: &Instance) -> Option<Source> {
     Some(render::join(entry, arch, &all))
 }
 
-/// Aligns, transposes and unfolds operands, and writes their limbs.
+/// Aligns, transposes, conjugates and unfolds operands, and writes their limbs.
 pub fn repack(arch: Arch) -> Source {
     let entry = format!("repack_sm{}", arch.compute_capability());
     let mut all = parts::prelude(arch, Repack::LAYOUT);
+    all.extend(parts::complex(DataType::Cf32));
     all.extend(["ptx/piece.cuh.tera", "kernel/repack_elements.cuh.tera"].map(Part::fixed));
     all.extend([parts::limbs(), Part::fixed("kernel/repack_limbs.cuh.tera")]);
     all.push(Part::new("loader/spot.cuh.tera", json!({ "rank": 3, "has_plain_operand": false })));

@@ -41,6 +41,7 @@ fn default_family(draft: &Draft) -> Family {
     let is_grid = draft.warps.is_some_and(|warps| warps.n * warps.k > 1);
     match (draft.types.a, draft.arch) {
         (DataType::F32, _) => Family::Simt,
+        (a, _) if a.is_complex() || draft.kind == Kind::ArrayGemm => Family::Mma,
         (DataType::F64, _) | (_, Arch::Sm80) => Family::Mma,
         (a, _) if is_grid && !a.is_fp8() => Family::Mma,
         _ => Family::Wgmma,
@@ -161,6 +162,14 @@ fn check_types(draft: &Draft, family: Family) -> Result<(), Refusal> {
         "family",
         "bf16x6 is multiplied with wgmma, not {family}; leave `family` and `warps` out"
     );
+    require!(
+        draft.epilogue.is_none() || !rules::is_linear(draft.kind, draft.types),
+        "linear epilogue",
+        "epilogue",
+        "{} of {} has only alpha and beta; leave `epilogue` out",
+        draft.kind,
+        draft.types.a
+    );
     draft.weights.map_or(Ok(()), |_| rules::check_weights(draft.kind, draft.types))?;
     draft.scales.map_or(Ok(()), |_| rules::check_scales(draft.kind, draft.types, draft.accumulation))?;
     require!(
@@ -171,6 +180,13 @@ fn check_types(draft: &Draft, family: Family) -> Result<(), Refusal> {
     );
     for matrix in draft.epilogue.iter().flat_map(CustomEpilogue::all_matrices) {
         let (name, dtype) = (&matrix.name, matrix.dtype.unwrap_or(draft.types.d));
+        require!(
+            !dtype.is_complex(),
+            "epilogue's types",
+            "epilogue",
+            "`{name}` is {dtype}, but an expression's values are real; make it {}",
+            dtype.real().storage()
+        );
         require!(
             !(dtype.is_fp8() && draft.arch == Arch::Sm80),
             "epilogue's types",

@@ -34,6 +34,8 @@
 //! | [`GroupedGemm`], [`Moe`] and its parts | `grouped` |
 //! | [`Conv`] | `conv2d`, `conv3d` |
 //! | [`Blas3`] | `blas3` |
+//! | [`Gemm`] and [`Blas3`] of complex types | `complex` |
+//! | [`ArrayGemm`] | `array` |
 //!
 //! `full` builds them all, and `jit` compiles specs at run time. Building needs NVRTC, which `fetch-nvrtc` gets
 //! with pip; running needs only the driver.
@@ -42,6 +44,7 @@
 extern crate self as falchion;
 
 mod choice;
+pub mod complex;
 mod cost;
 mod device;
 mod dispatch;
@@ -76,9 +79,9 @@ pub use launch::{LaunchBounds, LaunchFormat, Limiter, Occupancy};
 pub use manifest::{Kernel, kernels, offers};
 pub use memory::{Buffer, BufferMut};
 pub use op::{
-    Activation, Blas3, Checkpoint, Combine, Conv, ConvMode, ConvShape, ExpertWeights, Experts, Gemm, GgufType,
-    GptqVersion, GroupRows, GroupedGemm, Grouping, Integers, Moe, MoeGradient, Operation, PackedMatrix, PackedShape,
-    Quantisation, Quantise, Route, ScaledMatrix, SparseMatrix,
+    Activation, ArrayGemm, Blas3, Checkpoint, Combine, Conv, ConvMode, ConvShape, ExpertWeights, Experts, Gemm,
+    GgufType, GptqVersion, GroupRows, GroupedGemm, Grouping, Integers, MatrixArray, Moe, MoeGradient, Operation,
+    PackedMatrix, PackedShape, Quantisation, Quantise, Route, ScaledMatrix, SparseMatrix,
 };
 pub use plan::Plan;
 pub use precision::Precision;
@@ -86,7 +89,7 @@ pub use problem::form::{Diagonal, Fill, Side};
 pub use shape::Shape;
 pub use tuning::{Tuning, TuningEntry};
 pub use view::{Element, Matrix, MatrixMut, Workspace};
-pub use {cudarc, half};
+pub use {cudarc, half, num_complex};
 
 /// For generated code, and falchion's own profiler and tests. Anything here may change.
 #[doc(hidden)]

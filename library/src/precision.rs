@@ -14,8 +14,8 @@ words! {
         F16Accumulation = "f16_accumulation",
         /// fp8 products are summed with about 14 bits, and never promoted to f32.
         FastFp8Accumulation = "fast_fp8_accumulation",
-        /// None either: a large GEMM or BLAS-3 product of f32 runs on tensor cores, as six products of bf16. It takes a
-        /// workspace of 1.5 times its inputs. Where the plain kernel is faster, that runs.
+        /// None either: a large GEMM or BLAS-3 product of f32, or a GEMM of cf32, runs on tensor cores, as six products of
+        /// bf16. It takes a workspace of 1.5 times its inputs, or up to 3 if they are complex. Where the plain kernel is faster, that runs.
         Bf16x6 = "bf16x6",
     }
 }
@@ -23,7 +23,7 @@ words! {
 /// The type in which products of `input` are summed at full precision.
 pub fn widest_accum(input: DataType) -> DataType {
     match input {
-        DataType::F64 => DataType::F64,
+        _ if input == DataType::F64 || input.is_complex() => input.storage(),
         _ if input.is_integer() => DataType::S32,
         _ => DataType::F32,
     }
@@ -33,7 +33,7 @@ pub fn widest_accum(input: DataType) -> DataType {
 pub fn precision_of(input: DataType, accum: DataType, accumulation: Accumulation) -> Precision {
     match (input, accum, accumulation) {
         (DataType::Tf32, ..) => Precision::Tf32,
-        (DataType::Bf16x6, ..) => Precision::Bf16x6,
+        (DataType::Bf16x6 | DataType::Cbf16x6, ..) => Precision::Bf16x6,
         (_, DataType::F16, _) => Precision::F16Accumulation,
         (.., Accumulation::Fast) => Precision::FastFp8Accumulation,
         _ => Precision::Full,
@@ -46,6 +46,7 @@ impl Precision {
         let input = |dtype| match (dtype, self) {
             (DataType::F32, Self::Tf32) => DataType::Tf32,
             (DataType::F32, Self::Bf16x6) => DataType::Bf16x6,
+            (DataType::Cf32, Self::Bf16x6) => DataType::Cbf16x6,
             _ => dtype,
         };
         let accum = if (a, self) == (DataType::F16, Self::F16Accumulation) { DataType::F16 } else { widest_accum(a) };

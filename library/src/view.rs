@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use cudarc::driver::CudaStream;
 use falchion_core::{DataType, Format, Layout};
+use num_complex::{Complex32, Complex64};
 
 use crate::error::ensure;
 use crate::memory::{Memory, Uses};
@@ -33,6 +34,7 @@ macro_rules! elements {
     )*};
 }
 
+elements!(Complex32 => Cf32, Complex64 => Cf64);
 elements!(half::f16 => F16, half::bf16 => Bf16, f32 => F32, f64 => F64, i8 => S8, u8 => U8, i32 => S32);
 
 /// A matrix, or a batch of them, that an operation reads.
@@ -44,11 +46,13 @@ pub struct Matrix<'a> {
     pub(crate) memory: Memory<'a>,
     pub(crate) dtype: DataType,
     pub(crate) shape: Shape,
+    /// Never if it is real.
+    pub(crate) is_conjugated: bool,
 }
 
 impl<'a> Matrix<'a> {
-    fn over(memory: Memory<'a>, dtype: DataType, shape: Shape) -> Self {
-        Self { memory, dtype: dtype.storage(), shape }
+    pub(crate) fn over(memory: Memory<'a>, dtype: DataType, shape: Shape) -> Self {
+        Self { memory, dtype: dtype.storage(), shape, is_conjugated: false }
     }
 
     /// Views the start of `buffer`.
@@ -82,6 +86,18 @@ impl<'a> Matrix<'a> {
         Self { shape: self.shape.transposed(), ..self }
     }
 
+    /// The same memory with each element conjugated, for a product's A or B. A real matrix stays as it is.
+    #[must_use]
+    pub fn conjugated(self) -> Self {
+        Self { is_conjugated: self.dtype.is_complex() && !self.is_conjugated, ..self }
+    }
+
+    /// The conjugate transpose.
+    #[must_use]
+    pub fn adjoint(self) -> Self {
+        self.transposed().conjugated()
+    }
+
     /// The given rows and columns of each matrix.
     ///
     /// # Errors
@@ -106,7 +122,8 @@ impl<'a> Matrix<'a> {
     }
 
     pub(crate) fn operand(&self) -> Operand {
-        Operand::new(self.shape, Format::dense(self.dtype), self.memory.address)
+        let plain = Operand::new(self.shape, Format::dense(self.dtype), self.memory.address);
+        Operand { is_conjugated: self.is_conjugated, ..plain }
     }
 
     /// Checks that every element lies in the buffer. A safe launch rests on this.

@@ -43,7 +43,7 @@ fn cluster_side(kernel: &Kernel) -> u64 {
 }
 
 /// The bits of `number`, which is below 64, choose the fill, the layouts of D and A, the side or whether B
-/// lies like A, whether it works in place, and B's layout or a unit diagonal.
+/// lies like A, whether it works in place, and B's layout or a unit diagonal. It also seeds what is conjugated.
 fn in_mode(mut case: Case, number: u32) -> Case {
     let bit = |place: u32| number >> place & 1 == 1;
     let layout = |is_row| if is_row { Layout::Row } else { Layout::Column };
@@ -59,6 +59,15 @@ fn in_mode(mut case: Case, number: u32) -> Case {
         Kind::Trmm => {}
         _ if bit(4) => case.beta = 0.5,
         _ => {}
+    }
+    if case.d.dtype.is_complex() {
+        let rng = &mut Rng::with_seed(u64::from(number) + case.size[0]);
+        case.is_hermitian = case.kind != Kind::Trmm && rng.bool();
+        [case.a.is_conjugated, case.b.is_conjugated] = [rng.bool(), rng.bool() && !case.overwrites_b()];
+        let [alpha_is_real, beta_is_real] =
+            [case.kind == Kind::RankK, case.is_update()].map(|it| it && case.is_hermitian);
+        case.imaginary.alpha = if alpha_is_real { 0.0 } else { pick(rng, [0.0, 0.75]) };
+        case.imaginary.beta = if beta_is_real { 0.0 } else { -3.0 * case.beta };
     }
     case
 }
@@ -94,7 +103,7 @@ fn edges(rig: &Rig, kernel: &'static Kernel) -> Result<()> {
 /// Each persistent CTA takes several tiles, and stream-K slices the last.
 fn many_waves(rig: &Rig) -> Result<()> {
     for (&kind, number) in KINDS.iter().zip([17, 2, 56, 7]) {
-        for dtype in [DataType::F32, DataType::Tf32, DataType::Bf16x6, DataType::F64] {
+        for dtype in [DataType::F32, DataType::Tf32, DataType::Bf16x6, DataType::F64, DataType::Cf32, DataType::Cf64] {
             let size = if matches!(kind, Kind::RankK | Kind::Rank2K) { [3201, 150] } else { [2400, 2052] };
             rig.everywhere(&in_mode(Case::new(kind, dtype, size), number).into())?;
         }

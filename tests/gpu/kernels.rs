@@ -2,6 +2,7 @@
 
 use falchion::{Choice, DataType, Instance, Kernel, Kind, Layout, Raster, Split};
 use falchion_profiler::engine::Workload;
+use falchion_profiler::engine::complex::Imaginary;
 use falchion_profiler::engine::data::Distribution;
 use falchion_profiler::engine::gemm::{Along, Bias, Case, Operand, Role, Source};
 
@@ -32,11 +33,20 @@ pub fn transposed(case: &Case) -> Case {
     }
 }
 
+/// The case with A and B conjugated as given, if they are complex.
+pub fn conjugated(mut case: Case, which: [bool; 2]) -> Case {
+    [case.a.is_conjugated, case.b.is_conjugated] = which.map(|wanted| wanted && case.d.dtype.is_complex());
+    case
+}
+
 /// Scalars that are exact in the epilogue's type, and that keep most 8-bit results from saturating.
 pub fn with_scalars(case: Case) -> Case {
     match case.d.dtype {
         DataType::S32 => Case { alpha: -2.0, beta: 3.0, ..case },
         narrow if narrow.bytes() == 1 => Case { alpha: 0.25, beta: -1.5, ..case },
+        complex if complex.is_complex() => {
+            Case { alpha: 1.25, beta: -0.5, imaginary: Imaginary { alpha: -0.75, beta: 2.0 }, ..case }
+        }
         _ => Case { alpha: 1.25, beta: -0.5, ..case },
     }
 }
@@ -44,7 +54,7 @@ pub fn with_scalars(case: Case) -> Case {
 /// The epilogues that a case's types allow, as `--epilogue` spells them.
 pub fn epilogues(case: &Case) -> &'static [&'static str] {
     match (&case.epilogue.custom, case.d.dtype) {
-        (Some(_), _) => &["none"],
+        (Some(_), _) | (_, DataType::Cf32 | DataType::Cf64) => &["none"],
         (None, DataType::S32) => &["biascolumn_relu", "biasrow", "relu", "bias_relu_residual"],
         _ => &[
             "biascolumn_relu",
@@ -158,6 +168,11 @@ impl<'a> Subject<'a> {
     fn layouts(&self) -> Result<()> {
         let case = self.case(self.ragged);
         self.check(transposed(&case))?;
+        for [a, b] in [[true, false], [false, true], [true, true]].into_iter().filter(|_| case.d.dtype.is_complex()) {
+            let conjugated = conjugated(case.clone(), [a, b]);
+            self.check(transposed(&conjugated))?;
+            self.check(conjugated)?;
+        }
         // Kernels that read only k-major operands take the other layouts through a repack.
         let odd = self.case(self.ragged.map(|size| size - 3));
         for other in [
@@ -205,7 +220,7 @@ impl<'a> Subject<'a> {
         if case.epilogue.custom.is_some() {
             return self.check(Setup::normal(case));
         }
-        let unread_c = Case { beta: 0.0, c: Source::Separate(case.d), ..case };
+        let unread_c = Case { beta: 0.0, imaginary: Imaginary::default(), c: Source::Separate(case.d), ..case };
         self.check(Setup::from(unread_c).with(Role::C, Distribution::constant(f64::NAN)))
     }
 
@@ -216,7 +231,7 @@ impl<'a> Subject<'a> {
             let other = if index % 2 == 0 { odd.clone() } else { aligned.clone() };
             self.check(with_scalars(transposed(&other)).with_epilogue(words)?)?;
         }
-        if aligned.d.dtype != DataType::S32 && aligned.epilogue.custom.is_none() {
+        if aligned.d.dtype != DataType::S32 && epilogues(&aligned) != ["none"] {
             let mut case = odd;
             case.epilogue.bias = Some(Bias { along: Along::Columns, dtype: DataType::F32 });
             self.check(case)?;

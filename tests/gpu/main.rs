@@ -19,6 +19,9 @@
 //! | `scaled::*` | Block-scaled fp8: each kernel, 500 seeded problems, and quantised results |
 //! | `experts::*` | Each grouped kernel's gathers and layers, 500 seeded routings, the parts of a layer, and graphs |
 //! | `blas3::*` | Rank updates, trmm and symm: each kernel in every mode, and 500 seeded problems a kind |
+//! | `blas_grid::*` | The parameters of the reference BLAS's level-3 testers, in all four types |
+//! | `complex::*` | Complex products as limbs, with NaNs and overlapping rows, and against the host and cuBLAS |
+//! | `array::*` | Batches by arrays of addresses: each kernel, 500 seeded problems, and a graph |
 //! | `spec::*` | Kernels compiled at run time |
 //! | `fusion::*` | Each kernel's gates; pairs, outputs and reductions in every family; 200 seeded expressions |
 //! | `tuner::*` | The tuner in a program's own process, and the kernels that it proposes |
@@ -33,11 +36,14 @@
 //! kernel that faults or hangs is named and costs a few seconds.
 
 mod along_k;
+mod array;
 mod blas3;
+mod blas_grid;
 mod calls;
 mod cases;
 #[path = "../checkpoints.rs"]
 mod checkpoints;
+mod complex;
 mod conv;
 mod engine;
 #[path = "../epilogues.rs"]
@@ -96,6 +102,9 @@ fn main() -> std::process::ExitCode {
         spgemm::tests,
         weights::tests,
         blas3::tests,
+        blas_grid::tests,
+        complex::tests,
+        array::tests,
         blas3::sanitizer_tests,
     ];
     harness::main(groups.into_iter().flat_map(|group| group()).chain(kernels::sanitizer_tests()).collect())

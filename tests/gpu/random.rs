@@ -5,7 +5,7 @@ use falchion_profiler::engine::gemm::{Along, Bias, Case, Operand, Source};
 use fastrand::Rng;
 
 use crate::harness::{Rig, Test, pick, run_random, size};
-use crate::kernels::{padded, to_alignment, transposed, with_scalars};
+use crate::kernels::{conjugated, padded, to_alignment, transposed, with_scalars};
 
 const SEEDS: u64 = 25;
 const PROBLEMS_PER_SEED: usize = 200;
@@ -34,7 +34,10 @@ pub fn vary(rng: &mut Rng, mut case: Case) -> Case {
         let layout = pick(rng, [case.d.layout, Layout::Row, Layout::Column]);
         case.c = pick(rng, [Source::InPlace, Source::Separate(Operand { layout, ..case.d })]);
     }
-    if rng.bool() && case.epilogue.custom.is_none() {
+    if case.d.dtype.is_complex() {
+        case = conjugated(case, [rng.bool(), rng.bool()]);
+        case.imaginary = pick(rng, [case.imaginary, Default::default()]);
+    } else if rng.bool() && case.epilogue.custom.is_none() {
         fuse(rng, &mut case);
     }
     case = match rng.u8(..3) {

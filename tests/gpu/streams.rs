@@ -70,7 +70,7 @@ impl Job {
     }
 }
 
-fn capture(stream: &Arc<CudaStream>, enqueue: impl FnOnce() -> Result<()>) -> Result<CudaGraph> {
+pub fn capture(stream: &Arc<CudaStream>, enqueue: impl FnOnce() -> Result<()>) -> Result<CudaGraph> {
     stream.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL).map_err(driver)?;
     let enqueued = enqueue();
     let graph = stream.end_capture(sys::CUgraphInstantiate_flags(0)).map_err(driver);

@@ -7,10 +7,15 @@ use falchion::{
 };
 
 use crate::harness::tensor::{Tensor, decode, encode, small_integers};
-use crate::harness::{Result, Rig, Test, each_kernel};
+use crate::harness::{Result, Rig, Test, selected};
 
 pub fn tests() -> Vec<Test> {
     let products = [Kind::Gemm, Kind::GroupedGemm];
+    // `complex` has the others.
+    let each_kernel = |group: &str, kinds: &[Kind], check: fn(&Rig, &'static Kernel) -> Result<()>| {
+        let real = selected(kinds).filter(|kernel| !kernel.instance().types.d.is_complex());
+        Vec::from_iter(real.map(|kernel| Test::of_kernel(group, kernel, check)))
+    };
     [
         each_kernel("terms", &products, poisoned_products),
         each_kernel("terms", &[Kind::Trmm], poisoned_triangles),

@@ -35,7 +35,8 @@ const FUNCTIONS: [(&str, Function, Function); 18] = [
 pub fn tests() -> Vec<Test> {
     // The largest and the smallest tile of each sort, which have different epilogues.
     let mut sorts = BTreeMap::<_, Vec<_>>::new();
-    for kernel in selected(&[Kind::Gemm]).filter(|kernel| kernel.instance().types.d != DataType::S32) {
+    let activates = |d: DataType| d != DataType::S32 && !d.is_complex();
+    for kernel in selected(&[Kind::Gemm]).filter(|kernel| activates(kernel.instance().types.d)) {
         let instance = kernel.instance();
         sorts.entry((kin(kernel), instance.arch, instance.types.d, instance.layouts.a)).or_default().push(kernel);
     }

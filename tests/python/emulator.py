@@ -72,7 +72,18 @@ def view(matrix: Matrix, address: int) -> Tensor:
     strides = (matrix.batch_stride, *lines)
     span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
     memory = (ctypes.c_char * (span * dtype.itemsize)).from_address(address)
-    return torch.frombuffer(memory, dtype=dtype).as_strided(shape, strides)
+    tensor = torch.frombuffer(memory, dtype=dtype).as_strided(shape, strides)
+    return tensor.conj() if matrix.is_conjugated else tensor
+
+
+def widened(tensor: Tensor) -> Tensor:
+    return tensor.cdouble() if tensor.is_complex() else tensor.double()
+
+
+def listed(matrix: Matrix, array: int) -> list[Tensor]:
+    return [
+        view(matrix._replace(batch_count=1), it) for it in (ctypes.c_uint64 * matrix.batch_count).from_address(array)
+    ]
 
 
 def compress(device: int, stream: int, dense: Matrix, source: int, target: int) -> None:
@@ -102,8 +113,11 @@ class Operation:
 
     def run(self, device: int, stream: int, addresses: Sequence[int], *workspace: int) -> int:
         need = self.native.run(0, stream, addresses, *workspace)
-        if not need:
-            pairs = zip(self.operands, addresses, strict=True)
+        pairs = zip(self.operands, addresses, strict=True)
+        if not need and self.form.kind == "array_gemm":
+            for a, b, d in zip(*(listed(matrix, address) for (_, matrix), address in pairs), strict=True):
+                d.copy_(widened(a) @ widened(b))
+        elif not need:
             self.compute({role: self.read(role, matrix, address) for (role, matrix), address in pairs})
         return need
 
@@ -132,7 +146,7 @@ class Operation:
         if kind == "dequantise":
             d.copy_(operands["b"].mT)
             return
-        inputs = {role.rpartition(":")[2]: tensor.double() for role, tensor in operands.items()}
+        inputs = {role.rpartition(":")[2]: widened(tensor) for role, tensor in operands.items()}
         if (indices := operands.get("indices")) is not None:
             inputs["a"] = experts.picked(inputs["a"][0], indices.flatten())[None]
         if "up" in operands:
@@ -153,7 +167,9 @@ class Operation:
                 {"a": result.bfloat16().reshape(d.shape), "d": d, "blocks:d": operands["blocks:d"]}, options
             )
         else:
-            d.copy_(torch.where(is_written, result * inputs.get("scale_d", 1), d.double()))
+            d.copy_(torch.where(is_written, result * inputs.get("scale_d", 1), widened(d)))
+        if kind in ("rank_k", "rank_2k") and self.form.details.is_hermitian and d.is_complex():
+            d.diagonal(0, -2, -1).imag.zero_()
 
     def multiply(self, inputs: dict[str, Tensor], d: Tensor) -> tuple[Tensor, Tensor]:
         """The product, and which of D's elements get it."""
@@ -172,10 +188,16 @@ class Operation:
             each = (a @ b + inputs.pop("bias", 0))[group.clamp(max=len(b) - 1), rows]
             return each, (group < len(b))[:, None]
         triangle, strictly = (torch.triu, 1) if details.fill == "upper" else (torch.tril, -1)
+        mirrored = torch.adjoint if details.is_hermitian else lambda matrix: matrix.mT
         if kind in ("rank_k", "rank_2k"):
-            return a @ b.mT + (b @ a.mT if kind == "rank_2k" else 0), triangle(torch.ones(d.shape, dtype=torch.bool))
+            alpha = complex(self.options.alpha)
+            turn = alpha.conjugate() / alpha if details.is_hermitian and alpha.imag else 1
+            second = turn * b @ mirrored(a) if kind == "rank_2k" else 0
+            return a @ mirrored(b) + second, triangle(torch.ones(d.shape, dtype=torch.bool))
         if kind == "symm":
-            a = triangle(a) + triangle(a, strictly).mT
+            diagonal = a.diagonal(0, -2, -1)
+            a = triangle(a, strictly) + mirrored(triangle(a, strictly))
+            a = a + (diagonal.real if details.is_hermitian else diagonal).diag_embed()
         else:
             a = triangle(a, strictly) + torch.eye(a.shape[-1]) if details.diagonal == "unit" else triangle(a)
         return a @ b if details.side == "left" else b @ a, everywhere

@@ -28,6 +28,12 @@ words! {
         S32 = "s32",
         /// Stored as `f32`, and multiplied with no loss as six products of its three bf16 limbs.
         Bf16x6 = "bf16x6",
+        /// A complex number: an `f32` real part, then an `f32` imaginary part.
+        Cf32 = "cf32",
+        /// The same in `f64`.
+        Cf64 = "cf64",
+        /// Stored as `cf32`, and multiplied as a real product of its parts by a `bf16x6` kernel.
+        Cbf16x6 = "cbf16x6",
     }
 }
 
@@ -38,7 +44,8 @@ impl DataType {
             Self::E4m3 | Self::E5m2 | Self::S8 | Self::U8 => 1,
             Self::F16 | Self::Bf16 => 2,
             Self::Tf32 | Self::F32 | Self::S32 | Self::Bf16x6 => 4,
-            Self::F64 => 8,
+            Self::F64 | Self::Cf32 | Self::Cbf16x6 => 8,
+            Self::Cf64 => 16,
         }
     }
 
@@ -52,10 +59,31 @@ impl DataType {
         matches!(self, Self::E4m3 | Self::E5m2)
     }
 
-    /// The type as it lies in memory: `f32` for `tf32` and `bf16x6`, otherwise itself.
+    /// Whether this is a complex type.
+    pub const fn is_complex(self) -> bool {
+        matches!(self, Self::Cf32 | Self::Cf64 | Self::Cbf16x6)
+    }
+
+    /// The type of a complex number's parts, or else itself.
+    pub const fn real(self) -> Self {
+        match self {
+            Self::Cf32 => Self::F32,
+            Self::Cf64 => Self::F64,
+            Self::Cbf16x6 => Self::Bf16x6,
+            other => other,
+        }
+    }
+
+    /// The real numbers in one element: two if it is complex.
+    pub const fn parts(self) -> u32 {
+        if self.is_complex() { 2 } else { 1 }
+    }
+
+    /// The type as it lies in memory: `f32` for `tf32` and `bf16x6`, `cf32` for `cbf16x6`, otherwise itself.
     pub const fn storage(self) -> Self {
         match self {
             Self::Tf32 | Self::Bf16x6 => Self::F32,
+            Self::Cbf16x6 => Self::Cf32,
             other => other,
         }
     }

@@ -27,6 +27,8 @@ words! {
         GroupedGemm = "grouped_gemm",
         /// A product for each part of one k, such as the gradient of each expert's weights.
         GroupedKGemm = "grouped_k_gemm",
+        /// A batch of products whose matrices each have an address of their own, in arrays on the device.
+        ArrayGemm = "array_gemm",
     }
 }
 
@@ -122,11 +124,11 @@ pub struct Types {
 }
 
 impl Types {
-    /// The type that the epilogue computes in: D's if that is `f64` or `s32`, otherwise `f32`.
+    /// The type that the epilogue computes in: D's if that is `f64`, `s32` or complex, otherwise `f32`.
     #[doc(hidden)]
     pub const fn epilogue_type(self) -> DataType {
         match self.d {
-            DataType::F64 | DataType::S32 => self.d,
+            DataType::F64 | DataType::S32 | DataType::Cf32 | DataType::Cf64 => self.d,
             _ => DataType::F32,
         }
     }

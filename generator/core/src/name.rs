@@ -13,6 +13,8 @@ impl fmt::Display for Instance {
         let prefix = match (family, types.accum) {
             (Family::Wmma, _) => "wmma_",
             (_, DataType::F64) => "d",
+            (_, DataType::Cf32) => "c",
+            (_, DataType::Cf64) => "z",
             (_, DataType::F16) => "h",
             (_, DataType::S32) => "i",
             _ if types.a == DataType::F32 => "s",

@@ -32,17 +32,18 @@ pub fn check_types(
     types: Types,
     accumulation: Accumulation,
 ) -> Result<(), Refusal> {
-    use DataType::{Bf16, Bf16x6, E4m3, E5m2, F16, F32, F64, S8, S32, Tf32, U8};
+    use DataType::{Bf16, Bf16x6, Cbf16x6, Cf32, Cf64, E4m3, E5m2, F16, F32, F64, S8, S32, Tf32, U8};
     let Types { a, b, accum, d } = types;
     let (partners, accumulators): (&[_], &[_]) = match a {
         F16 => (&[F16], &[F32, F16]),
         E4m3 | E5m2 => (&[E4m3, E5m2], &[F32]),
         S8 | U8 => (&[S8, U8], &[S32]),
-        F64 => (&[F64], &[F64]),
+        F64 | Cf32 | Cf64 => (&[a], &[a]),
         Bf16 | Tf32 | F32 | Bf16x6 => (&[a], &[F32]),
         _ => (&[], &[]),
     };
     let list = |types: &[DataType]| types.iter().map(|dtype| dtype.name()).collect::<Vec<_>>().join(" or ");
+    require!(a != Cbf16x6, "operand types", "types", "{a} runs on the kernels of bf16x6; use a: bf16x6");
     require!(!partners.is_empty(), "operand types", "types", "no kernel multiplies {a}; use s8, u8 or a float type");
     require!(
         partners.contains(&b),
@@ -59,7 +60,7 @@ pub fn check_types(
         list(accumulators)
     );
     let outputs: &[_] = match (accum, arch) {
-        (F64, _) => &[F64],
+        (F64 | Cf32 | Cf64, _) => &[accum],
         (S32, _) => &[S32, F32, F16, Bf16, S8, U8],
         (_, Arch::Sm80) => &[F32, F16, Bf16],
         _ => &[F32, F16, Bf16, E4m3, E5m2],
@@ -79,7 +80,7 @@ pub fn check_types(
         "fast accumulation is for e4m3 and e5m2, not {a}; leave `accumulation` out"
     );
     require!(
-        a != Bf16x6 || arch == Arch::Sm90a && !matches!(kind, Kind::Conv2d | Kind::Conv3d),
+        a != Bf16x6 || arch == Arch::Sm90a && !matches!(kind, Kind::Conv2d | Kind::Conv3d | Kind::ArrayGemm),
         "bf16x6",
         "types",
         "bf16x6 is for gemm and the BLAS-3 kinds on sm_90a, not {kind} on {arch}; use a: f32"
@@ -90,12 +91,20 @@ pub fn check_types(
 fn check_kind(kind: Kind, conv_kind: Option<ConvKind>, types: Types) -> Result<(), Refusal> {
     match kind {
         Kind::Gemm => {}
+        Kind::ArrayGemm => require!(
+            types.a.bytes() > 1 && types.a != DataType::Tf32 && types.accum != DataType::F16,
+            "array types",
+            "types",
+            "array_gemm has no form that sums {} in {}; use f16, bf16, f32, f64, cf32 or cf64, and leave `accum` out",
+            types.a,
+            types.accum
+        ),
         Kind::RankK | Kind::Rank2K | Kind::Trmm | Kind::Symm => {
             require!(
-                matches!(types.a.storage(), DataType::F32 | DataType::F64) && types.d == types.a.storage(),
+                matches!(types.a.storage().real(), DataType::F32 | DataType::F64) && types.d == types.a.storage(),
                 "BLAS-3 types",
                 "types",
-                "{kind} has no form from {} to {}; use a: f32, tf32 or bf16x6 with d: f32, or f64 throughout",
+                "{kind} has no form from {} to {}; use a: f32, tf32 or bf16x6 with d: f32, or f64, cf32 or cf64 throughout",
                 types.a,
                 types.d
             );
@@ -128,6 +137,9 @@ fn check_kind(kind: Kind, conv_kind: Option<ConvKind>, types: Types) -> Result<(
                 "spgemm has no {} form; use f16 or bf16",
                 types.a
             );
+        }
+        Kind::Conv2d | Kind::Conv3d if types.a.is_complex() => {
+            require!(false, "convolution types", "types", "{kind} has no complex form; use {}", types.a.real());
         }
         Kind::Conv2d | Kind::Conv3d => require!(
             types.a.bytes() > 1 || conv_kind == Some(ConvKind::Fprop),
@@ -231,7 +243,14 @@ pub fn prefetches_c(instance: &Instance) -> bool {
 /// The type that a kernel's instructions multiply. The tensor cores take f32 as f64.
 #[inline]
 pub fn multiplied_as(&Instance { family, types, .. }: &Instance) -> DataType {
-    if (family, types.a) == (Family::Mma, DataType::F32) { DataType::F64 } else { Limbs::of(types.a).dtype }
+    let real = types.a.real();
+    if (family, real) == (Family::Mma, DataType::F32) { DataType::F64 } else { Limbs::of(real).dtype }
+}
+
+/// Whether its epilogue has only alpha and beta.
+#[inline]
+pub fn is_linear(kind: Kind, types: Types) -> bool {
+    types.d.is_complex() || matches!(kind, Kind::RankK | Kind::Rank2K | Kind::Trmm | Kind::Symm | Kind::ArrayGemm)
 }
 
 /// The pairing of its own epilogue.
@@ -247,7 +266,8 @@ pub fn paired_side(instance: &Instance) -> Option<usize> {
         Some(epilogue) => epilogue.pairing.is_some(),
         None => matches!(instance.kind, Kind::Gemm | Kind::GroupedGemm) && instance.types.d != DataType::S32,
     };
-    (can_pair && !has_limbs(instance)).then_some(usize::from(instance.layouts.d == Layout::Row))
+    (can_pair && !has_limbs(instance) && !instance.types.d.is_complex())
+        .then_some(usize::from(instance.layouts.d == Layout::Row))
 }
 
 /// The same, if its loader can bring together pairs that lie apart. That takes lines along k, or whole patches.

@@ -1,7 +1,7 @@
-//! `mma.sync` on the tensor cores: Ampere's instructions, and f64 on Hopper, which also multiply f32.
+//! `mma.sync` on the tensor cores: Ampere's instructions, and f64 on Hopper, which also multiply f32 and complex types.
 
 use falchion_core::rules::Refusal;
-use falchion_core::{Arch, DataType, Extent, Instance, Layout, Types, require};
+use falchion_core::{Arch, DataType, Extent, Instance, Layout, Types, require, rules};
 use serde_json::json;
 
 use super::multistage::{Arrangement, Limits, Multiply, Operand, multiply_instruction, warp_tile};
@@ -16,7 +16,7 @@ fn k_block(instance: &Instance) -> (u32, u32) {
     match instance.types.a {
         // The deeper form passes the accumulators through the tensor cores half as often, but doubles the k-blocks' registers.
         DataType::F64 if instance.arch == Arch::Sm90a && warp.m + warp.n <= 64 && warp.k.is_multiple_of(16) => (8, 2),
-        DataType::F64 => (4, 1),
+        DataType::F64 | DataType::Cf32 | DataType::Cf64 => (4, 1),
         other => (32 / other.bytes(), 2),
     }
 }
@@ -30,7 +30,7 @@ fn promotes(instance @ &Instance { types, tile, .. }: &Instance) -> bool {
 
 /// ldmatrix moves 16-byte rows, and can transpose 16-bit elements only.
 fn by_matrices(operand: Operand) -> bool {
-    operand.dtype.bytes() == 2 || operand.k_major && operand.dtype != DataType::F64
+    operand.dtype.bytes() == 2 || operand.k_major && operand.dtype.bytes() <= 4
 }
 
 impl Multiply for Mma {
@@ -58,13 +58,14 @@ impl Multiply for Mma {
     }
 
     fn instruction(&self, instance: &Instance) -> Extent {
-        let rows = if (instance.types.a, instance.arch) == (DataType::F64, Arch::Sm80) { 8 } else { 16 };
+        let rows = if (rules::multiplied_as(instance), instance.arch) == (DataType::F64, Arch::Sm80) { 8 } else { 16 };
         Extent::new(rows, 8, k_block(instance).0)
     }
 
-    /// ldmatrix reads 16 bytes from each of 8 lines at once, and plain loads 32 from each of 4.
+    /// ldmatrix reads 16 bytes from each of 8 lines at once, and plain loads 32 from each of 4, or along k 64 from each of 2.
     fn arrangement(&self, operand: Operand) -> Arrangement {
-        Arrangement::Swizzled(if by_matrices(operand) { 16 } else { 32 })
+        let is_long = operand.k_major && operand.dtype.bytes() == 16;
+        Arrangement::Swizzled(if by_matrices(operand) { 16 } else { 32 << u32::from(is_long) })
     }
 
     fn k_block_registers(&self, instance: &Instance) -> u32 {
@@ -77,6 +78,9 @@ impl Multiply for Mma {
         match instance.types.a {
             // The upper halves of the accumulators, and one row of blocks' factors.
             DataType::F32 => warp.m * warp.n / 32 + (16 + warp.n) / 2,
+            DataType::Cf32 => warp.m * warp.n / 16 + (16 + warp.n) / 2,
+            // The instruction takes A's parts in another order than they are loaded.
+            DataType::Cf64 => 8,
             _ if promotes(instance) => warp.m * warp.n / 16,
             _ => instance.weights.map_or(0, |weights| warp.m / 16 * parts::weights::strips_registers(weights)),
         }
@@ -85,25 +89,36 @@ impl Multiply for Mma {
     fn parts(&self, instance: &Instance) -> Vec<Part> {
         let [a, b] = Operand::both(instance);
         let packed = instance.types.accum == DataType::F16;
-        let mut all = vec![instruction(instance)];
+        let dtype = instance.types.a;
+        let mut all = vec![if dtype.is_complex() { complex_instruction(instance) } else { instruction(instance) }];
         if let Some(weights) = instance.weights {
             all.extend(parts::weights::strips(weights, instance));
             all.push(Part::fixed("mainloop/multistage/mma_weights.cuh.tera"));
         } else {
             all.extend([reader(a, "i % 2", "i / 2"), Part::fixed("mainloop/multistage/mma_dense.cuh.tera")]);
         }
-        let values = json!({ "packed": packed, "promotes": promotes(instance) });
+        let values = json!({ "packed": packed, "promotes": promotes(instance), "is_complex": dtype.is_complex() });
         all.push(reader(b, "i / K_BLOCK_PARTS", "i % K_BLOCK_PARTS"));
         all.push(Part::new("mainloop/multistage/mma.cuh.tera", values));
         all
     }
 }
 
+/// The same as [`instruction`] for complex types.
+fn complex_instruction(&Instance { arch, types, .. }: &Instance) -> Part {
+    let values = json!({ "real": parts::register(types.a.real()).0, "has_16_rows": arch >= Arch::Sm90a });
+    Part::new("ptx/complex_mma.cuh.tera", values)
+}
+
 /// `mma`, and the types of its registers.
 pub fn instruction(instance: &Instance) -> Part {
     let (stored, shape, k_block_parts) = (instance.types.a, Mma.instruction(instance), k_block(instance).1);
     let f64 = DataType::F64;
-    let types = if stored == DataType::F32 { Types { a: f64, b: f64, accum: f64, d: f64 } } else { instance.types };
+    let types = if rules::multiplied_as(instance) == f64 {
+        Types { a: f64, b: f64, accum: f64, d: f64 }
+    } else {
+        instance.types
+    };
     let (factor_type, operand) = parts::register(types.a);
     let (register_type, register) = parts::register(types.accum);
     let registers = types.accum.bytes().min(4);

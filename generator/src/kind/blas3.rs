@@ -7,9 +7,7 @@ use falchion_core::rules::Refusal;
 use falchion_core::{Instance, Kind, Layout, require};
 
 use super::Describe;
-use crate::description::{
-    Addressing, CpAsyncKernel, CpAsyncLoader, Description, Scheduler, TmaKernel, TmaLoader, Transform,
-};
+use crate::description::{Addressing, CpAsyncKernel, CpAsyncLoader, Description, Scheduler, TmaKernel, TmaLoader};
 
 pub struct Blas3;
 
@@ -19,7 +17,6 @@ fn updates_triangle(instance: &Instance) -> bool {
 
 /// What is the same in every family.
 fn describe<M, S>(instance: &Instance, mut kernel: Description<M, S>) -> Description<M, S> {
-    kernel.epilogue.transform = Transform::Linear;
     if updates_triangle(instance) {
         (kernel.scheduler, kernel.epilogue.addressing) = (Scheduler::Triangle, Addressing::Triangle);
     } else if instance.kind == Kind::Trmm {
@@ -31,12 +28,6 @@ fn describe<M, S>(instance: &Instance, mut kernel: Description<M, S>) -> Descrip
 impl Describe for Blas3 {
     fn check(&self, instance: &Instance) -> Result<(), Refusal> {
         let Instance { kind, layouts, tile, cluster, .. } = *instance;
-        require!(
-            instance.epilogue.is_none(),
-            "BLAS-3 epilogue",
-            "epilogue",
-            "{kind} has only alpha and beta; leave `epilogue` out"
-        );
         if !updates_triangle(instance) {
             return Ok(());
         }

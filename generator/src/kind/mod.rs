@@ -1,5 +1,6 @@
 //! What each kind of operation asks of an instance, and how its kernel differs from a GEMM's.
 
+mod array;
 mod blas3;
 pub mod conv;
 mod grouped;
@@ -50,6 +51,7 @@ impl Describe for Gemm {
 pub fn of(instance: &Instance) -> &'static dyn Describe {
     match instance.kind {
         Kind::Gemm => &Gemm,
+        Kind::ArrayGemm => &array::ArrayGemm,
         Kind::RankK | Kind::Rank2K | Kind::Trmm | Kind::Symm => &blas3::Blas3,
         Kind::GroupedGemm => &grouped::Grouped,
         Kind::GroupedKGemm => &grouped::GroupedK,

@@ -44,6 +44,7 @@ pub fn parts<S: Into<Sink> + Copy>(instance: &Instance, epilogue: &Epilogue<S>, 
 pub fn addressing(addressing: Addressing, room: Room) -> Vec<Part> {
     let values = json!({
         "is_final": addressing == Addressing::Matrix,
+        "by_arrays": addressing == Addressing::Array,
         "side": room.tile_side,
         "buffers_offset": room.buffers,
         "subtile_bytes": room.staging.subtile_bytes,
@@ -51,6 +52,7 @@ pub fn addressing(addressing: Addressing, room: Room) -> Vec<Part> {
     let own: &[_] = match addressing {
         Addressing::Matrix => &[],
         Addressing::Triangle => &["epilogue/addressing/triangle.cuh.tera"],
+        Addressing::Array => &["epilogue/addressing/array.cuh.tera"],
         Addressing::Group => &["epilogue/addressing/group.cuh.tera"],
         Addressing::Folds => &["epilogue/addressing/folds.cuh.tera"],
         Addressing::Phases => &["epilogue/addressing/table.cuh.tera", "epilogue/addressing/phases.cuh.tera"],
@@ -61,8 +63,12 @@ pub fn addressing(addressing: Addressing, room: Room) -> Vec<Part> {
 
 fn sink(instance: &Instance, sink: Sink, room: Room) -> Vec<Part> {
     if let Sink::Direct(DirectSink { by_sectors }) = sink {
-        let values =
-            json!({ "through_smem": room.patches.is_some(), "patches_offset": room.patches, "by_sectors": by_sectors });
+        let values = json!({
+            "through_smem": room.patches.is_some(),
+            "patches_offset": room.patches,
+            "joins_pairs": by_sectors && instance.types.d.bytes() == 2,
+            "splits_pairs": by_sectors && instance.types.d.bytes() > 2,
+        });
         return vec![Part::new("epilogue/sink/direct.cuh.tera", values)];
     }
     let (staging, row_major) = (room.staging, instance.layouts.d == Layout::Row);
@@ -93,16 +99,21 @@ fn sink(instance: &Instance, sink: Sink, room: Room) -> Vec<Part> {
 pub fn true_sum(instance: &Instance, terms: Terms) -> [Part; 2] {
     let (dtype, has_limbs) = (instance.types.a.storage(), rules::has_limbs(instance));
     let input = if dtype.bytes() == 2 { "u16" } else { register(dtype).0 };
+    let is_complex = dtype.is_complex();
     let true_sum = match terms {
         Terms::Matrices(holder) => {
-            let values = json!({ "holder": holder, "kind": instance.kind.name(), "has_limbs": has_limbs });
+            let kind = instance.kind.name();
+            let values = json!({ "holder": holder, "kind": kind, "has_limbs": has_limbs, "is_complex": is_complex });
             Part::new("epilogue/mend/matrix_terms.cuh.tera", values)
         }
         _ => Part::new("epilogue/mend/conv_terms.cuh.tera", json!({ "is_dgrad": terms == Terms::Dgrad })),
     };
     let products = match has_limbs {
         true => Part::fixed("epilogue/mend/limb_terms.cuh.tera"),
-        false => Part::new("epilogue/mend/terms.cuh.tera", json!({ "dtype": dtype.name(), "input": input })),
+        false => {
+            let values = json!({ "dtype": dtype.name(), "input": input, "is_complex": is_complex });
+            Part::new("epilogue/mend/terms.cuh.tera", values)
+        }
     };
     [products, true_sum]
 }

@@ -7,7 +7,7 @@ mod warp_tile;
 pub mod weights;
 
 use falchion_core::limbs;
-use falchion_core::params::{StructLayout, WIDTH_STEP};
+use falchion_core::params::{COMPLEX_CONSTANTS, StructLayout, WIDTH_STEP};
 use falchion_core::{Arch, DataType, Extent, Instance};
 use serde_json::{Value, json};
 
@@ -20,6 +20,8 @@ pub fn register(dtype: DataType) -> (&'static str, &'static str) {
     match dtype {
         DataType::F32 => ("float", "f"),
         DataType::F64 => ("double", "d"),
+        DataType::Cf32 => ("Complex<float>", "f"),
+        DataType::Cf64 => ("Complex<double>", "d"),
         DataType::S32 => ("int", "r"),
         _ => ("u32", "r"),
     }
@@ -40,6 +42,12 @@ pub fn extent(Extent { m, n, k }: Extent) -> Value {
 /// Basic types, and the struct that the kernel receives.
 pub fn prelude(arch: Arch, params: &'static StructLayout) -> Vec<Part> {
     vec![Part::new("ptx/base.cuh.tera", json!({ "dependent_launch": arch >= Arch::Sm90a })), structs::params(params)]
+}
+
+/// `Complex`, if `dtype` is.
+pub fn complex(dtype: DataType) -> Option<Part> {
+    let values = json!({ "constants": structs::constants(COMPLEX_CONSTANTS) });
+    dtype.is_complex().then(|| Part::new("ptx/complex.cuh.tera", values))
 }
 
 /// `locate`, which places a numbered tile.

@@ -27,13 +27,17 @@ fn describe(layout: &StructLayout) -> Value {
     json!({ "name": layout.name, "base": base, "size": layout.size, "align": layout.align, "fields": fields })
 }
 
+pub fn constants(list: &[(&str, u32)]) -> Value {
+    list.iter().map(|(name, value)| json!({ "name": name, "value": value })).collect()
+}
+
 /// The shared constants, `root`, and every struct inside it.
 pub fn params(root: &'static StructLayout) -> Part {
     let mut layouts = Vec::new();
     collect(root, &mut layouts);
     let has_divisor = layouts.iter().any(|layout| layout.name == Divisor::LAYOUT.name);
     let structs: Value = layouts.into_iter().map(describe).collect();
-    let constants: Value = CONSTANTS.iter().map(|(name, value)| json!({ "name": name, "value": value })).collect();
+    let constants = constants(CONSTANTS);
     let values = json!({ "constants": constants, "structs": structs, "root": root.name, "has_divisor": has_divisor });
     Part::new("ptx/params.cuh.tera", values)
 }

@@ -16,7 +16,7 @@ pub fn namespace(dtype: DataType) -> String {
 
 /// `Bits`, `widen` and `narrow` for `dtype`, in its namespace.
 pub fn convert(dtype: DataType) -> Part {
-    let compute = if matches!(dtype, DataType::F64 | DataType::S32) { dtype } else { DataType::F32 };
+    let compute = if matches!(dtype.real(), DataType::F64 | DataType::S32) { dtype.real() } else { DataType::F32 };
     let (real, constraint) = register(compute);
     let (word, word_constraint) = if dtype.bytes() == 8 { ("u64", "l") } else { ("u32", "r") };
     let scalar_from_bits = match compute {
@@ -27,6 +27,7 @@ pub fn convert(dtype: DataType) -> Part {
     let values = json!({
         "dtype": dtype.name(),
         "is_fp8": dtype.is_fp8(),
+        "part": compute.name(),
         "real": real,
         "constraint": constraint,
         "bits": format!("u{}", 8 * dtype.bytes()),
@@ -35,7 +36,8 @@ pub fn convert(dtype: DataType) -> Part {
         "pair": format!("u{}", 16 * dtype.bytes()),
         "scalar_from_bits": scalar_from_bits,
     });
-    Part::new("epilogue/convert.cuh.tera", values).within(namespace(dtype))
+    let template = if dtype.is_complex() { "epilogue/convert_complex.cuh.tera" } else { "epilogue/convert.cuh.tera" };
+    Part::new(template, values).within(namespace(dtype))
 }
 
 /// Those for D's type, unqualified, and `element`.
@@ -103,12 +105,16 @@ fn moves(dtype: DataType, is_read: bool) -> Part {
 /// Everything from the functions to `Transform`. A warp's share of a tile has `warp_columns`.
 pub fn parts<S>(instance: &Instance, epilogue: &Epilogue<S>, warp_columns: u32) -> Vec<Part> {
     let (types, has_pairs) = (instance.types, rules::paired_side(instance).is_some());
+    let only = Part::fixed("epilogue/transform/only.cuh.tera");
+    if types.d.is_complex() {
+        let values = json!({ "has_diagonal": epilogue.addressing == Addressing::Triangle });
+        return vec![Part::new("epilogue/transform/complex.cuh.tera", values), only];
+    }
     let mut all = vec![functions(types.epilogue_type(), types.d)];
     if has_pairs || instance.epilogue.is_some() {
         all.extend(places(instance));
     }
     all.push(Part::new("epilogue/transform/broadcast.cuh.tera", json!({ "has_pairs": has_pairs })));
-    let only = Part::fixed("epilogue/transform/only.cuh.tera");
     match (epilogue.transform, &instance.epilogue) {
         (Transform::Linear, _) => all.extend([Part::fixed("epilogue/transform/linear.cuh.tera"), only]),
         (_, Some(own)) => {

@@ -11,12 +11,12 @@ use crate::render::Part;
 
 /// `Fragment`, and subtiles of `subtile_fragments`, which is at most 8.
 pub fn fragment(instance: &Instance, subtile_fragments: u32) -> Part {
-    let dtype = accumulator_type(instance);
+    let dtype = accumulator_type(instance).real();
     let ((name, constraint), length) = (register(dtype), 16 / dtype.bytes() as usize);
     let operands: Vec<_> = (0..length).map(|i| format!("%{i}")).collect();
     let constraints = ["x", "y", "z", "w"].map(|axis| format!("\"={constraint}\"(part.{axis})"));
     let values = json!({
-        "accumulator": name,
+        "accumulator": register(accumulator_type(instance)).0,
         "subtile_fragments": subtile_fragments,
         "vector": format!("{name}{length}"),
         "vector_ptx": format!("v{length}.{dtype}"),

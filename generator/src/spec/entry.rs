@@ -163,7 +163,7 @@ fn types(node: &Node) -> Read<Vec<Types>> {
     read::check_count(node.line, &[a.len(), b.len(), d.len(), accum.len()])?;
     let complete = iproduct!(a, b, d, accum).map(|(a, b, d, accum)| {
         let (usual_accum, usual_d) = match a {
-            DataType::F64 => (DataType::F64, DataType::F64),
+            DataType::F64 | DataType::Cf32 | DataType::Cf64 => (a, a),
             _ if a.is_integer() => (DataType::S32, DataType::S32),
             _ if a.is_fp8() => (DataType::F32, DataType::Bf16),
             _ => (DataType::F32, a.storage()),

@@ -42,23 +42,20 @@
 // In `flags`, with FALCHION_GATED: the two halves of the built-in gate take turns, column by column.
 #define FALCHION_INTERLEAVED 32
 
+// In `flags`: each element of a complex A is conjugated. For its conjugate transpose, give the other layout too.
+#define FALCHION_CONJUGATE_A 64
+
+// In `flags`: the same for B.
+#define FALCHION_CONJUGATE_B 128
+
+// In a `falchion_blas3`'s `flags`: each transpose, and the mirror image, is conjugated. That gives herk, her2k and hemm.
+#define FALCHION_HERMITIAN 256
+
 // Runs operations on one GPU: on its own stream, or on the one that a call names. Any thread may use it.
 typedef struct falchion_handle falchion_handle;
 
 // What a call returns. After any but FALCHION_OK, `falchion_last_error` says more. Later versions may add some.
 typedef uint32_t falchion_status;
-
-// The product that a `falchion_blas3` computes.
-typedef uint32_t falchion_routine;
-
-// The triangle that is used, whatever the matrix's layout.
-typedef uint32_t falchion_fill;
-
-// Where a triangular or symmetric A stands.
-typedef uint32_t falchion_side;
-
-// The diagonal of a triangular A.
-typedef uint32_t falchion_diagonal;
 
 // An element type. Zero marks an operand or a vector as absent.
 typedef uint32_t falchion_type;
@@ -79,9 +76,6 @@ typedef struct falchion_matrix {
   // Between the matrices of a batch. With zero, one input serves the whole batch.
   size_t batch_stride;
 } falchion_matrix;
-
-// Precision to give up for speed. Each applies to the types that it names.
-typedef uint32_t falchion_precision;
 
 // How the sum along k is shared out. Zero lets the dispatcher choose.
 typedef uint32_t falchion_split;
@@ -107,7 +101,71 @@ typedef struct falchion_choice {
   uint32_t reserved[3];
 } falchion_choice;
 
-// D = alpha * product + beta * C, for each matrix of a batch, in f32 or f64. Start it with `falchion_blas3_init`.
+// D = alpha * A B + beta * D for each address of three arrays, as `cublasGemmBatchedEx` does it. Start it with
+// `falchion_array_gemm_init`. Each matrix's `data` is an array of `batch_count` pointers in device memory, which is read
+// when the kernel runs, and its `batch_stride` is zero. Each pointer is aligned to the size of an element.
+typedef struct falchion_array_gemm {
+  // The size of this struct as the caller was compiled.
+  size_t size;
+  // Rows of A and D.
+  size_t m;
+  // Columns of B and D.
+  size_t n;
+  // Columns of A and rows of B.
+  size_t k;
+  // How many products there are.
+  size_t batch_count;
+  // m x k.
+  struct falchion_matrix a;
+  // k x n.
+  struct falchion_matrix b;
+  // m x n. They are written, and share no element.
+  struct falchion_matrix d;
+  // Multiplies the product.
+  double alpha;
+  // Multiplies what D holds.
+  double beta;
+  // The imaginary part of alpha, if D is complex.
+  double alpha_imaginary;
+  // That of beta.
+  double beta_imaginary;
+  // FALCHION_NO_DEPENDENT_LAUNCH, FALCHION_CONJUGATE_A and FALCHION_CONJUGATE_B, joined with `|`.
+  uint32_t flags;
+  // Zero.
+  uint32_t reserved;
+  // What is pinned.
+  struct falchion_choice choice;
+} falchion_array_gemm;
+
+// How an operation would run.
+typedef struct falchion_plan {
+  // Set this to `sizeof(falchion_plan)` first.
+  size_t size;
+  // The choice that pins this plan. The kernel's name lasts as long as the library.
+  struct falchion_choice choice;
+  // The scratch memory that a run needs.
+  size_t workspace_bytes;
+  // The cost model's estimate of the time on the GPU.
+  double predicted_us;
+} falchion_plan;
+
+// The product that a `falchion_blas3` computes.
+typedef uint32_t falchion_routine;
+
+// The triangle that is used, whatever the matrix's layout.
+typedef uint32_t falchion_fill;
+
+// Where a triangular or symmetric A stands.
+typedef uint32_t falchion_side;
+
+// The diagonal of a triangular A.
+typedef uint32_t falchion_diagonal;
+
+// Precision to give up for speed. Each applies to the types that it names.
+typedef uint32_t falchion_precision;
+
+// D = alpha * product + beta * C, for each matrix of a batch, in f32, f64, cf32 or cf64. Start it with
+// `falchion_blas3_init`.
 // The triangle that is not used is neither read nor written. A routine ignores the sizes and matrices that it lacks.
 typedef struct falchion_blas3 {
   // The size of this struct as the caller was compiled.
@@ -142,23 +200,15 @@ typedef struct falchion_blas3 {
   double beta;
   // What to give up for speed.
   falchion_precision precision;
-  // FALCHION_NO_DEPENDENT_LAUNCH, or zero.
+  // FALCHION_NO_DEPENDENT_LAUNCH, FALCHION_CONJUGATE_A, FALCHION_CONJUGATE_B and FALCHION_HERMITIAN, joined with `|`.
   uint32_t flags;
   // What is pinned.
   struct falchion_choice choice;
+  // The imaginary part of alpha, if D is complex.
+  double alpha_imaginary;
+  // That of beta.
+  double beta_imaginary;
 } falchion_blas3;
-
-// How an operation would run.
-typedef struct falchion_plan {
-  // Set this to `sizeof(falchion_plan)` first.
-  size_t size;
-  // The choice that pins this plan. The kernel's name lasts as long as the library.
-  struct falchion_choice choice;
-  // The scratch memory that a run needs.
-  size_t workspace_bytes;
-  // The cost model's estimate of the time on the GPU.
-  double predicted_us;
-} falchion_plan;
 
 // How a checkpoint stores a layer. Each gives the sizes of `weight`, `scales` and `zeros`, where g is the number of
 // groups and w the codes in a 32-bit word. Sizes round up.
@@ -468,8 +518,8 @@ typedef struct falchion_gemm {
   falchion_activation activation;
   // What to give up for speed.
   falchion_precision precision;
-  // FALCHION_RESIDUAL, FALCHION_NO_DEPENDENT_LAUNCH, FALCHION_SPARSE_A, FALCHION_REORDERED_B, FALCHION_GATED and
-  // FALCHION_INTERLEAVED, joined with `|`.
+  // FALCHION_RESIDUAL, FALCHION_NO_DEPENDENT_LAUNCH, FALCHION_SPARSE_A, FALCHION_REORDERED_B, FALCHION_GATED,
+  // FALCHION_INTERLEAVED, FALCHION_CONJUGATE_A and FALCHION_CONJUGATE_B, joined with `|`.
   uint32_t flags;
   // How many `inputs` there are.
   uint32_t input_count;
@@ -485,6 +535,10 @@ typedef struct falchion_gemm {
   struct falchion_named_matrices named;
   // Block scales, if A and B are fp8 that has them.
   struct falchion_block_scales blocks;
+  // The imaginary part of alpha, if D is complex.
+  double alpha_imaginary;
+  // That of beta.
+  double beta_imaginary;
 } falchion_gemm;
 
 // How a grouped product's groups are given.
@@ -725,6 +779,12 @@ typedef struct falchion_quantise {
 // Signed 32-bit integer.
 #define FALCHION_S32 9
 
+// A real part and an imaginary one in single precision, as `cuComplex`.
+#define FALCHION_CF32 10
+
+// The same in double precision, as `cuDoubleComplex`.
+#define FALCHION_CF64 11
+
 // `u4`.
 #define FALCHION_PACKED_U4 256
 
@@ -797,7 +857,8 @@ typedef struct falchion_quantise {
 // fp8 products are summed with about 14 bits.
 #define FALCHION_PRECISION_FAST_FP8_ACCUMULATION 3
 
-// f32 GEMM and BLAS-3 products run on tensor cores with no loss, as six products of bf16, where that is faster.
+// f32 GEMM and BLAS-3 products and cf32 GEMMs run on tensor cores with no loss, as six products of bf16, where that is
+// faster.
 #define FALCHION_PRECISION_BF16X6 4
 
 // It is not.
@@ -827,6 +888,46 @@ const char *falchion_version(void);
 
 // The name of a built-in kernel, counting from 0, or NULL past the last. It needs no GPU.
 const char *falchion_kernel_name(size_t index);
+
+// Sets `size`, sets `alpha` to 1, and zeroes the rest.
+//
+// # Safety
+// `size` is `sizeof *array`.
+falchion_status falchion_array_gemm_init(struct falchion_array_gemm *array, size_t size);
+
+// Says how `array` would run.
+//
+// # Safety
+// As `falchion_gemm_plan`.
+falchion_status falchion_array_gemm_plan(struct falchion_handle *handle,
+                                         const struct falchion_array_gemm *array,
+                                         struct falchion_plan *plan);
+
+// Enqueues `array` with the handle's own workspace.
+//
+// # Safety
+// As `falchion_gemm_run`.
+falchion_status falchion_array_gemm_run(struct falchion_handle *handle, const struct falchion_array_gemm *array);
+
+// Enqueues `array` with the caller's workspace.
+//
+// # Safety
+// As `falchion_gemm_run_with`.
+falchion_status falchion_array_gemm_run_with(struct falchion_handle *handle,
+                                             const struct falchion_array_gemm *array,
+                                             void *workspace,
+                                             size_t workspace_bytes);
+
+// Enqueues `array` on any stream of the handle's GPU, where NULL is the legacy default stream. If `workspace` is
+// NULL, the handle provides one that no other stream or graph is using.
+//
+// # Safety
+// As `falchion_array_gemm_run_with`. The stream need last only as long as the call.
+falchion_status falchion_array_gemm_run_on(struct falchion_handle *handle,
+                                           const struct falchion_array_gemm *array,
+                                           void *stream,
+                                           void *workspace,
+                                           size_t workspace_bytes);
 
 // Sets `size`, sets `alpha` and `batch_count` to 1, and zeroes the rest.
 //

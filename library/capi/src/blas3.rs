@@ -2,14 +2,15 @@
 
 use std::ffi::c_void;
 
+use falchion::num_complex::Complex64;
 use falchion::{Blas3, Diagonal, Dispatcher, Fill, Kind, Operation, Side};
 
 use crate::arguments::Growing;
 use crate::call::{self, Descriptor, Purpose};
-use crate::matrices::Matrices;
+use crate::matrices::{Matrices, conjugated_by};
 use crate::status::{Outcome, falchion_status, invalid};
 use crate::vocabulary::*;
-use crate::{FALCHION_NO_DEPENDENT_LAUNCH, falchion_choice, falchion_handle, falchion_matrix, falchion_plan};
+use crate::{falchion_choice, falchion_handle, falchion_matrix, falchion_plan};
 
 /// The product that a `falchion_blas3` computes.
 pub type falchion_routine = u32;
@@ -53,7 +54,8 @@ const FILLS: Numbers<Fill> = &[(FALCHION_LOWER, Fill::Lower), (FALCHION_UPPER, F
 const SIDES: Numbers<Side> = &[(FALCHION_LEFT, Side::Left), (FALCHION_RIGHT, Side::Right)];
 const DIAGONALS: Numbers<Diagonal> = &[(FALCHION_NON_UNIT, Diagonal::NonUnit), (FALCHION_UNIT, Diagonal::Unit)];
 
-/// D = alpha * product + beta * C, for each matrix of a batch, in f32 or f64. Start it with `falchion_blas3_init`.
+/// D = alpha * product + beta * C, for each matrix of a batch, in f32, f64, cf32 or cf64. Start it with
+/// `falchion_blas3_init`.
 /// The triangle that is not used is neither read nor written. A routine ignores the sizes and matrices that it lacks.
 #[repr(C)]
 pub struct falchion_blas3 {
@@ -89,13 +91,19 @@ pub struct falchion_blas3 {
     pub beta: f64,
     /// What to give up for speed.
     pub precision: falchion_precision,
-    /// FALCHION_NO_DEPENDENT_LAUNCH, or zero.
+    /// FALCHION_NO_DEPENDENT_LAUNCH, FALCHION_CONJUGATE_A, FALCHION_CONJUGATE_B and FALCHION_HERMITIAN, joined with `|`.
     pub flags: u32,
     /// What is pinned.
     pub choice: falchion_choice,
+    /// The imaginary part of alpha, if D is complex.
+    pub alpha_imaginary: f64,
+    /// That of beta.
+    pub beta_imaginary: f64,
 }
 
-impl Growing for falchion_blas3 {}
+impl Growing for falchion_blas3 {
+    const FIRST_BYTES: usize = std::mem::offset_of!(Self, alpha_imaginary);
+}
 
 impl Descriptor for falchion_blas3 {
     const ARGUMENT: &str = "blas3";
@@ -105,8 +113,12 @@ impl Descriptor for falchion_blas3 {
     }
 
     unsafe fn operation(&self, dispatcher: &Dispatcher, purpose: Purpose) -> Outcome<impl Operation + use<'_>> {
-        let Self { m, n, k, b, c, d, beta, flags, .. } = *self;
-        if flags & !FALCHION_NO_DEPENDENT_LAUNCH != 0 {
+        let Self { m, n, k, b, c, d, flags, .. } = *self;
+        let (alpha, beta) =
+            (Complex64::new(self.alpha, self.alpha_imaginary), Complex64::new(self.beta, self.beta_imaginary));
+        if flags & !(FALCHION_NO_DEPENDENT_LAUNCH | FALCHION_CONJUGATE_A | FALCHION_CONJUGATE_B | FALCHION_HERMITIAN)
+            != 0
+        {
             return Err(invalid("flags", format_args!("{flags:#x} has bits that these routines do not take")));
         }
         let kind = decode(ROUTINES, self.routine, "routine", "routine")?;
@@ -117,29 +129,40 @@ impl Descriptor for falchion_blas3 {
             (_, Side::Left) => ([m, m], [m, n]),
             (_, Side::Right) => ([n, n], [m, n]),
         };
-        let matrices = Matrices::new(size, self.batch_count, a_size[1] > 0 && self.alpha != 0.0, purpose);
+        let matrices = Matrices::new(size, self.batch_count, a_size[1] > 0 && alpha != Complex64::ZERO, purpose);
         // SAFETY: the caller vouches for the memory and the kernel's name.
         unsafe {
             let (a, output) = (matrices.input(self.a, a_size, "a")?, matrices.output(d, size, "d")?);
+            let (a, of_b) =
+                (conjugated_by(flags, FALCHION_CONJUGATE_A, a), |b| conjugated_by(flags, FALCHION_CONJUGATE_B, b));
             let mut operation = match kind {
                 Kind::RankK => Blas3::rank_k(fill, a, output),
-                Kind::Rank2K => Blas3::rank_2k(fill, a, matrices.input(b, a_size, "b")?, output),
-                _ => match (kind, matrices.unless_output(b, d, size, "b")?) {
+                Kind::Rank2K => Blas3::rank_2k(fill, a, of_b(matrices.input(b, a_size, "b")?), output),
+                _ => match (kind, matrices.unless_output(b, d, size, "b")?.map(of_b)) {
+                    (_, None) if flags & FALCHION_CONJUGATE_B != 0 => {
+                        return Err(invalid(
+                            "flags",
+                            "a B that is also D cannot be conjugated; give `d` memory of its own",
+                        ));
+                    }
                     (Kind::Trmm, Some(b)) => Blas3::trmm(side, fill, diagonal, a, b, output),
                     (Kind::Trmm, None) => Blas3::trmm_in_place(side, fill, diagonal, a, output),
                     (_, Some(b)) => Blas3::symm(side, fill, a, b, output),
                     (_, None) => return Err(invalid("b", "only trmm works in place; give `d` memory of its own")),
                 },
             };
-            if beta != 0.0 {
+            if flags & FALCHION_HERMITIAN != 0 {
+                operation = operation.hermitian();
+            }
+            if beta != Complex64::ZERO {
                 operation = match matrices.source(c, d, size)? {
-                    Some(c) => operation.add(beta, c),
-                    None => operation.accumulate(beta),
+                    Some(c) => operation.complex_add(beta, c),
+                    None => operation.complex_accumulate(beta),
                 };
             }
-            let choice = self.choice.decode(dispatcher)?.dependent_launch(flags == 0);
+            let choice = self.choice.decode(dispatcher)?.dependent_launch(flags & FALCHION_NO_DEPENDENT_LAUNCH == 0);
             let precision = decode(PRECISIONS, self.precision, "precision", "precision")?;
-            Ok(operation.alpha(self.alpha).precision(precision).choice(choice))
+            Ok(operation.complex_alpha(alpha).precision(precision).choice(choice))
         }
     }
 }

@@ -3,12 +3,13 @@
 use std::ffi::{c_char, c_void};
 use std::mem::offset_of;
 
+use falchion::num_complex::Complex64;
 use falchion::{Dispatcher, Gemm, Operation, Pairing, ScaledMatrix, SparseMatrix};
 
 use crate::arguments::Growing;
 use crate::call::{self, Descriptor, Purpose};
 use crate::custom::Named;
-use crate::matrices::{BLOCK, Matrices, Stack};
+use crate::matrices::{BLOCK, Matrices, Stack, conjugated_by};
 use crate::status::{Outcome, falchion_status, invalid};
 use crate::vocabulary::*;
 use crate::{
@@ -21,7 +22,9 @@ const FLAGS: u32 = FALCHION_RESIDUAL
     | FALCHION_SPARSE_A
     | FALCHION_REORDERED_B
     | FALCHION_GATED
-    | FALCHION_INTERLEAVED;
+    | FALCHION_INTERLEAVED
+    | FALCHION_CONJUGATE_A
+    | FALCHION_CONJUGATE_B;
 
 /// D = scale_d * activation(alpha * scale_a * scale_b * A B + beta * C + bias), for each matrix of a batch.
 /// Start it with `falchion_gemm_init`. C is not read when beta is 0, nor A and B when alpha or k is,
@@ -62,8 +65,8 @@ pub struct falchion_gemm {
     pub activation: falchion_activation,
     /// What to give up for speed.
     pub precision: falchion_precision,
-    /// FALCHION_RESIDUAL, FALCHION_NO_DEPENDENT_LAUNCH, FALCHION_SPARSE_A, FALCHION_REORDERED_B, FALCHION_GATED and
-    /// FALCHION_INTERLEAVED, joined with `|`.
+    /// FALCHION_RESIDUAL, FALCHION_NO_DEPENDENT_LAUNCH, FALCHION_SPARSE_A, FALCHION_REORDERED_B, FALCHION_GATED,
+    /// FALCHION_INTERLEAVED, FALCHION_CONJUGATE_A and FALCHION_CONJUGATE_B, joined with `|`.
     pub flags: u32,
     /// How many `inputs` there are.
     pub input_count: u32,
@@ -79,6 +82,10 @@ pub struct falchion_gemm {
     pub named: falchion_named_matrices,
     /// Block scales, if A and B are fp8 that has them.
     pub blocks: falchion_block_scales,
+    /// The imaginary part of alpha, if D is complex.
+    pub alpha_imaginary: f64,
+    /// That of beta.
+    pub beta_imaginary: f64,
 }
 
 impl Growing for falchion_gemm {
@@ -110,7 +117,10 @@ impl falchion_gemm {
                 weights => {
                     let a = matrices.input(a, [rows, k], "a")?;
                     match weights {
-                        None if !blocks.are_given() => Gemm::new(a, matrices.input(b, [k, n], "b")?, d),
+                        None if !blocks.are_given() => {
+                            let b = conjugated_by(flags, FALCHION_CONJUGATE_B, matrices.input(b, [k, n], "b")?);
+                            Gemm::new(conjugated_by(flags, FALCHION_CONJUGATE_A, a), b, d)
+                        }
                         None if !is_sparse => {
                             let scales = matrices.scales(blocks.a, [self.batch_count, rows, k], 1, "blocks")?;
                             Gemm::scaled(ScaledMatrix::new(a, scales), scaled_b(b, blocks.b, "b")?, d)
@@ -140,7 +150,9 @@ impl falchion_gemm {
         purpose: Purpose,
         stack: Stack,
     ) -> Outcome<Gemm<'a>> {
-        let Self { m, n, c, d, beta, flags, .. } = *self;
+        let Self { m, n, c, d, flags, .. } = *self;
+        let (alpha, beta) =
+            (Complex64::new(self.alpha, self.alpha_imaginary), Complex64::new(self.beta, self.beta_imaginary));
         let (has, is_custom) = (|flag| flags & flag != 0, !self.custom.is_null());
         if has(!FLAGS) {
             return Err(invalid("flags", format_args!("{flags:#x} has unknown bits; use constants from falchion.h")));
@@ -153,18 +165,18 @@ impl falchion_gemm {
         }
         let columns = if has(FALCHION_GATED) { n / 2 } else { n };
         let mut matrices =
-            Matrices::new([m, n], self.batch_count, self.k > 0 && (self.alpha != 0.0 || is_custom), purpose);
+            Matrices::new([m, n], self.batch_count, self.k > 0 && (alpha != Complex64::ZERO || is_custom), purpose);
         (matrices.stack, matrices.may_lack_d) = (stack, self.named.output_count > 0);
         // SAFETY: the caller vouches for every pointer that is followed here.
         unsafe {
             let mut gemm = (self.bare(&matrices, columns)?)
-                .alpha(self.alpha)
+                .complex_alpha(alpha)
                 .precision(decode(PRECISIONS, self.precision, "precision", "precision")?)
                 .choice(self.choice.decode(dispatcher)?.dependent_launch(!has(FALCHION_NO_DEPENDENT_LAUNCH)));
-            if beta != 0.0 || is_custom && !c.data.is_null() {
+            if beta != Complex64::ZERO || is_custom && !c.data.is_null() {
                 gemm = match matrices.source(c, d, [m, columns])? {
-                    Some(c) => gemm.add(beta, c),
-                    None => gemm.accumulate(beta),
+                    Some(c) => gemm.complex_add(beta, c),
+                    None => gemm.complex_accumulate(beta),
                 };
             }
             if has(FALCHION_RESIDUAL) {

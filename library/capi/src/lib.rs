@@ -7,6 +7,7 @@
 #![expect(non_camel_case_types, reason = "these are the header's names")]
 
 mod arguments;
+mod array;
 mod blas3;
 mod call;
 mod checkpoint;
@@ -27,6 +28,7 @@ mod vocabulary;
 
 use std::ffi::c_char;
 
+pub use array::*;
 pub use blas3::*;
 pub use checkpoint::*;
 pub use conv::*;

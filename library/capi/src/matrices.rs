@@ -290,3 +290,8 @@ impl Views {
         unsafe { self.of(size).output(matrix, [size[1], size[2]], argument) }
     }
 }
+
+/// `matrix`, or its conjugate if `flags` has `flag`.
+pub(crate) fn conjugated_by(flags: u32, flag: u32, matrix: Matrix<'_>) -> Matrix<'_> {
+    if flags & flag != 0 { matrix.conjugated() } else { matrix }
+}

@@ -24,6 +24,10 @@ pub const FALCHION_S8: falchion_type = 7;
 pub const FALCHION_U8: falchion_type = 8;
 /// Signed 32-bit integer.
 pub const FALCHION_S32: falchion_type = 9;
+/// A real part and an imaginary one in single precision, as `cuComplex`.
+pub const FALCHION_CF32: falchion_type = 10;
+/// The same in double precision, as `cuDoubleComplex`.
+pub const FALCHION_CF64: falchion_type = 11;
 
 /// How quantised weights are packed. As the `dtype` of a product's B, it makes that such weights.
 pub type falchion_packing = u32;
@@ -87,7 +91,8 @@ pub const FALCHION_PRECISION_TF32: falchion_precision = 1;
 pub const FALCHION_PRECISION_F16_ACCUMULATION: falchion_precision = 2;
 /// fp8 products are summed with about 14 bits.
 pub const FALCHION_PRECISION_FAST_FP8_ACCUMULATION: falchion_precision = 3;
-/// f32 GEMM and BLAS-3 products run on tensor cores with no loss, as six products of bf16, where that is faster.
+/// f32 GEMM and BLAS-3 products and cf32 GEMMs run on tensor cores with no loss, as six products of bf16, where that is
+/// faster.
 pub const FALCHION_PRECISION_BF16X6: falchion_precision = 4;
 
 /// How the sum along k is shared out. Zero lets the dispatcher choose.
@@ -121,6 +126,12 @@ pub const FALCHION_REORDERED_B: u32 = 8;
 pub const FALCHION_GATED: u32 = 16;
 /// In `flags`, with FALCHION_GATED: the two halves of the built-in gate take turns, column by column.
 pub const FALCHION_INTERLEAVED: u32 = 32;
+/// In `flags`: each element of a complex A is conjugated. For its conjugate transpose, give the other layout too.
+pub const FALCHION_CONJUGATE_A: u32 = 64;
+/// In `flags`: the same for B.
+pub const FALCHION_CONJUGATE_B: u32 = 128;
+/// In a `falchion_blas3`'s `flags`: each transpose, and the mirror image, is conjugated. That gives herk, her2k and hemm.
+pub const FALCHION_HERMITIAN: u32 = 256;
 
 pub(crate) type Numbers<T> = &'static [(u32, T)];
 
@@ -134,6 +145,8 @@ pub(crate) const TYPES: Numbers<DataType> = &[
     (FALCHION_S8, DataType::S8),
     (FALCHION_U8, DataType::U8),
     (FALCHION_S32, DataType::S32),
+    (FALCHION_CF32, DataType::Cf32),
+    (FALCHION_CF64, DataType::Cf64),
 ];
 pub(crate) const PACKINGS: Numbers<Weights> = &[
     (FALCHION_PACKED_U4, Weights::U4),
@@ -181,9 +194,9 @@ pub(crate) fn decode<T: Copy>(numbers: &[(u32, T)], number: u32, kind: &str, arg
 #[test]
 fn every_variant_has_a_number() {
     let counts = [TYPES.len(), LAYOUTS.len(), ACTIVATIONS.len(), PRECISIONS.len(), RASTERS.len()];
-    // tf32 and bf16x6 are precisions here, and not types.
+    // tf32, bf16x6 and cbf16x6 are precisions here, and not types.
     let variants =
-        [DataType::ALL.len() - 2, Layout::ALL.len(), Activation::ALL.len(), Precision::ALL.len(), Raster::ALL.len()];
+        [DataType::ALL.len() - 3, Layout::ALL.len(), Activation::ALL.len(), Precision::ALL.len(), Raster::ALL.len()];
     assert_eq!(counts, variants);
     assert_eq!(PACKINGS.len(), Weights::ALL.len());
 }

@@ -3,7 +3,8 @@
 import torch.distributed
 
 from falchion import _native, nn
-from falchion._blas3 import symm, syr2k, syrk, trmm
+from falchion._array import array_matmul
+from falchion._blas3 import hemm, her2k, herk, symm, syr2k, syrk, trmm
 from falchion._block_scaled import BlockScaled, block_quantize
 from falchion._cap import max_sms, set_max_sms
 from falchion._conv import conv1d, conv2d, conv3d
@@ -38,6 +39,7 @@ __all__ = [
     "Routing",
     "SparseMatrix",
     "allow_bf16x6",
+    "array_matmul",
     "block_quantize",
     "compile",
     "compress",
@@ -50,6 +52,9 @@ __all__ = [
     "convert",
     "gated_linear",
     "grouped_mm",
+    "hemm",
+    "her2k",
+    "herk",
     "int_mm",
     "linear",
     "load_tuning",

@@ -1,9 +1,10 @@
-"""BLAS's products with triangular and symmetric matrices, in float32 or float64, with batches that broadcast."""
+"""BLAS's products with triangular and symmetric matrices, in float32, float64 or a complex type. Batches broadcast."""
 
 import torch
 from torch import Tensor
 
 from falchion._checks import (
+    COMPLEX,
     check_depth,
     check_dimensions,
     check_dtype,
@@ -20,16 +21,18 @@ from falchion._operator import Operator
 RANK_UPDATES = ("rank_k", "rank_2k")
 
 
-def syrk(a: Tensor, *, upper: bool = False, alpha: float = 1.0, c: Tensor | None = None, beta: float = 1.0) -> Tensor:
+def syrk(
+    a: Tensor, *, upper: bool = False, alpha: complex = 1.0, c: Tensor | None = None, beta: complex = 1.0
+) -> Tensor:
     """One triangle of `alpha * a @ a.mT + beta * c`. The other is `c`'s own, or zero."""
-    return product("rank_k", a, a, c, alpha, beta, upper, True, False)
+    return product("rank_k", a, a, c, alpha, beta, upper, True, False, False)
 
 
 def syr2k(
-    a: Tensor, b: Tensor, *, upper: bool = False, alpha: float = 1.0, c: Tensor | None = None, beta: float = 1.0
+    a: Tensor, b: Tensor, *, upper: bool = False, alpha: complex = 1.0, c: Tensor | None = None, beta: complex = 1.0
 ) -> Tensor:
     """One triangle of `alpha * (a @ b.mT + b @ a.mT) + beta * c`. The other is `c`'s own, or zero."""
-    return product("rank_2k", a, b, c, alpha, beta, upper, True, False)
+    return product("rank_2k", a, b, c, alpha, beta, upper, True, False, False)
 
 
 def symm(
@@ -38,12 +41,38 @@ def symm(
     *,
     upper: bool = False,
     left: bool = True,
-    alpha: float = 1.0,
+    alpha: complex = 1.0,
     c: Tensor | None = None,
-    beta: float = 1.0,
+    beta: complex = 1.0,
 ) -> Tensor:
     """`alpha * A @ b + beta * c`, or `b @ A` unless `left`, where A is one triangle of `a` and its mirror image."""
-    return product("symm", a, b, c, alpha, beta, upper, left, False)
+    return product("symm", a, b, c, alpha, beta, upper, left, False, False)
+
+
+def herk(a: Tensor, *, upper: bool = False, alpha: float = 1.0, c: Tensor | None = None, beta: float = 1.0) -> Tensor:
+    """`syrk` with `a.mH` in place of `a.mT`. The result's diagonal is real."""
+    return product("rank_k", a, a, c, alpha, beta, upper, True, False, True)
+
+
+def her2k(
+    a: Tensor, b: Tensor, *, upper: bool = False, alpha: complex = 1.0, c: Tensor | None = None, beta: float = 1.0
+) -> Tensor:
+    """`syr2k` of `alpha * a @ b.mH + conj(alpha) * b @ a.mH + beta * c`. The result's diagonal is real."""
+    return product("rank_2k", a, b, c, alpha, beta, upper, True, False, True)
+
+
+def hemm(
+    a: Tensor,
+    b: Tensor,
+    *,
+    upper: bool = False,
+    left: bool = True,
+    alpha: complex = 1.0,
+    c: Tensor | None = None,
+    beta: complex = 1.0,
+) -> Tensor:
+    """`symm` whose mirror image is conjugated, and whose diagonal is taken to be real."""
+    return product("symm", a, b, c, alpha, beta, upper, left, False, True)
 
 
 def trmm(
@@ -53,27 +82,27 @@ def trmm(
     upper: bool = False,
     left: bool = True,
     unitriangular: bool = False,
-    alpha: float = 1.0,
+    alpha: complex = 1.0,
     c: Tensor | None = None,
-    beta: float = 1.0,
+    beta: complex = 1.0,
 ) -> Tensor:
     """`alpha * A @ b + beta * c`, or `b @ A` unless `left`, where A is one triangle of `a` with zeros beyond."""
-    return product("trmm", a, b, c, alpha, beta, upper, left, unitriangular)
+    return product("trmm", a, b, c, alpha, beta, upper, left, unitriangular, False)
 
 
-def product(kind: str, a: Tensor, b: Tensor, c: Tensor | None, alpha: float, beta: float, *flags: bool) -> Tensor:
+def product(kind: str, a: Tensor, b: Tensor, c: Tensor | None, alpha: complex, beta: complex, *flags: bool) -> Tensor:
     check_tensor("a", a)
     check_tensor("b", b)
     check_optional("c", c)
-    check_number("alpha", alpha)
-    check_number("beta", beta)
-    return BLAS3(a, b, c, kind, alpha, beta, *[bool(flag) for flag in flags])
+    for name, scalar in (("alpha", alpha), ("beta", beta)):
+        check_number(name, scalar.real if isinstance(scalar, complex) and a.is_complex() else scalar)
+    return BLAS3(a, b, c if c is None else c.resolve_conj(), kind, alpha, beta, *[bool(flag) for flag in flags])
 
 
 def allocate(
-    a: Tensor, b: Tensor, c: Tensor | None, kind: str, alpha: float, beta: float, upper: bool, left: bool, unit: bool
+    a: Tensor, b: Tensor, c: Tensor | None, kind: str, alpha: complex, beta: complex, upper: bool, left: bool, *_: bool
 ) -> Tensor:
-    check_dtype("a", a.dtype, (torch.float32, torch.float64))
+    check_dtype("a", a.dtype, (torch.float32, torch.float64, *COMPLEX))
     check_same_dtype("b", b, a.dtype, "a")
     check_same_dtype("c", c, a.dtype, "a")
     check_dimensions("a", a, 2)
@@ -99,11 +128,12 @@ def lower(
     b: Tensor,
     c: Tensor | None,
     kind: str,
-    alpha: float,
-    beta: float,
+    alpha: complex,
+    beta: complex,
     upper: bool,
     left: bool,
     unit: bool,
+    hermitian: bool,
 ) -> Call:
     # The kernel leaves the other triangle alone.
     if kind in RANK_UPDATES and c is None:
@@ -117,13 +147,14 @@ def lower(
         "c": None if c is None else batched(c.expand_as(result), batch),
         "d": batched(result, batch),
     }
-    triangle = Triangle("left" if left else "right", "upper" if upper else "lower", "unit" if unit else "nonunit")
+    side, fill = "left" if left else "right", "upper" if upper else "lower"
+    triangle = Triangle(side, fill, "unit" if unit else "nonunit", hermitian)
     return Call(operands, Form(kind, triangle), Options(alpha=alpha, beta=beta))
 
 
 BLAS3 = Operator(
-    "blas3(Tensor a, Tensor b, Tensor? c, str kind, float alpha, float beta, bool upper, bool left,"
-    " bool unit) -> Tensor",
+    "blas3(Tensor a, Tensor b, Tensor? c, str kind, Scalar alpha, Scalar beta, bool upper, bool left,"
+    " bool unit, bool hermitian) -> Tensor",
     allocate,
     lower,
     is_repeatable=False,

@@ -10,6 +10,7 @@ from falchion import _gpu
 
 HALVES = (torch.float16, torch.bfloat16)
 FLOATS = (*HALVES, torch.float32, torch.float64)
+COMPLEX = (torch.complex64, torch.complex128)
 
 
 def check_tensor(name: str, value: object) -> None:

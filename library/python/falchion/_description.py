@@ -12,6 +12,8 @@ TYPE_NAMES = {
     torch.bfloat16: "bf16",
     torch.float32: "f32",
     torch.float64: "f64",
+    torch.complex64: "cf32",
+    torch.complex128: "cf64",
     torch.float8_e4m3fn: "e4m3",
     torch.float8_e5m2: "e5m2",
     torch.int8: "s8",
@@ -28,6 +30,7 @@ class Matrix(NamedTuple):
     leading_dimension: int
     batch_count: int = 1
     batch_stride: int = 0
+    is_conjugated: bool = False
 
 
 class Geometry(NamedTuple):
@@ -48,6 +51,7 @@ class Triangle(NamedTuple):
     side: str
     fill: str
     diagonal: str
+    is_hermitian: bool
 
 
 class Packing(NamedTuple):
@@ -78,9 +82,9 @@ class Recipe(NamedTuple):
 
 class Options(NamedTuple):
     precision: str = "full"
-    alpha: float = 1.0
+    alpha: complex = 1.0
     # It counts only where there is a C.
-    beta: float = 1.0
+    beta: complex = 1.0
     is_residual: bool = False
     activation: str | None = None
     # The pairs, if the activation is a gate.
@@ -105,6 +109,8 @@ class Call(NamedTuple):
     options: Options = Options()
     # If the library cannot write the result where it lies, what it writes in its place.
     staged: Tensor | None = None
+    # What only the operands' contents point to, and so has to outlive the launch.
+    kept: object = None
 
 
 def operand(tensor: Tensor) -> Operand:
@@ -122,8 +128,8 @@ def operand(tensor: Tensor) -> Operand:
         lines = "column", column_stride
     else:
         return operand(tensor.contiguous())
-    batch = (tensor.shape[0], tensor.stride(0)) if tensor.dim() == 3 else ()
-    return Operand(tensor, Matrix(TYPE_NAMES[tensor.dtype], rows, columns, *lines, *batch))
+    batch = (tensor.shape[0], tensor.stride(0)) if tensor.dim() == 3 else (1, 0)
+    return Operand(tensor, Matrix(TYPE_NAMES[tensor.dtype], rows, columns, *lines, *batch, tensor.is_conj()))
 
 
 def packed(tensor: Tensor, rows: int, columns: int) -> Operand:

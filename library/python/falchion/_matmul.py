@@ -1,11 +1,13 @@
 """`torch.matmul`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor
 
 from falchion import _gpu
 from falchion._checks import (
+    COMPLEX,
     FLOATS,
     check_depth,
     check_dimensions,
@@ -20,7 +22,7 @@ from falchion._operator import Context, Gradient, Operator, save_factors
 
 
 def matmul(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`a @ b`, with the broadcasting of `torch.matmul`, in float16, bfloat16, float32 or float64."""
+    """`a @ b`, with the broadcasting of `torch.matmul`, in float16, bfloat16, float32, float64 or a complex type."""
     check_tensor("a", a)
     check_tensor("b", b)
     if out is not None:
@@ -31,7 +33,7 @@ def matmul(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Tensor:
 
 
 def allocate(a: Tensor, b: Tensor) -> Tensor:
-    check_dtype("a", a.dtype, FLOATS)
+    check_dtype("a", a.dtype, (*FLOATS, *COMPLEX))
     check_same_dtype("b", b, a.dtype, "a")
     check_dimensions("a", a, 1)
     check_dimensions("b", b, 1)
@@ -57,8 +59,13 @@ def save(ctx: Context, inputs: Sequence[Tensor], output: Tensor) -> None:
     ctx.are_column_major = [it.dim() > 1 and bool(it.stride(-1) != 1) and bool(it.stride(-2) == 1) for it in inputs]
 
 
+def conjugates(ctx: Context) -> list[Any]:
+    """Of the factors that were saved. A real tensor is its own."""
+    return [it if it is None else it.conj() for it in ctx.saved_tensors]
+
+
 def backward(ctx: Context, grad: Tensor) -> tuple[Tensor | None, ...]:
-    a, b = ctx.saved_tensors
+    a, b = conjugates(ctx)
     a_is_vector, b_is_vector = (dimensions == 1 for dimensions in ctx.dimensions)
     grad = grad.unsqueeze(-1) if b_is_vector else grad
     grad = grad.unsqueeze(-2) if a_is_vector else grad
@@ -89,7 +96,7 @@ def lower_outer_sum(result: Tensor, a: Tensor, b: Tensor) -> Call:
 
 
 def outer_sum_backward(ctx: Context, grad: Tensor) -> tuple[Tensor | None, ...]:
-    (a, b), needs = ctx.saved_tensors, ctx.needs_input_grad
+    (a, b), needs = conjugates(ctx), ctx.needs_input_grad
     return MATMUL(b, grad.mT) if needs[0] else None, MATMUL(a, grad) if needs[1] else None
 
 

@@ -121,7 +121,7 @@ class Operator(Generic[Given]):
         check_tensor("out", out)
         tensors = [arg for arg in args if isinstance(arg, Tensor)]
         is_plain = is_direct((out, *args)) and not needs_gradient(out, *tensors) and forward_ad._current_level < 0
-        if is_plain and out.is_contiguous() and out.numel() > 0:
+        if is_plain and out.is_contiguous() and out.numel() > 0 and not out.is_conj():
             storage = out.untyped_storage().data_ptr()
             shared = [tensor for tensor in tensors if tensor.untyped_storage().data_ptr() == storage]
             if not shared or (len(shared) == 1 and shared[0] is accumulated and accumulated.is_set_to(out)):

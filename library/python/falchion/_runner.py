@@ -14,6 +14,7 @@ from falchion._description import Call, Form, Matrix, Options
 
 # The calls that one operator remembers. Past this it forgets them all.
 MAX_KNOWN = 8192
+SINGLES = frozenset((torch.float32, torch.complex64))
 TENSORS = _native.Tensors(Tensor, torch.nn.Parameter)
 # What an operator's schema says.
 Result = Any
@@ -94,7 +95,7 @@ class Runner:
 
     def run(self, args: tuple[Any, ...], out: Tensor | None = None) -> Result:
         """The first argument is a tensor. `out` is contiguous, and overlaps nothing that is read after it's written."""
-        precision = self.f32_precision() if args[0].dtype is torch.float32 else "full"
+        precision = self.f32_precision() if args[0].dtype in SINGLES else "full"
         survey = TENSORS.survey(args if out is None else (*args, out))
         known = None if survey is None else self.known[precision].get(survey[0])
         if survey is None or known is None:

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
+use falchion::num_complex::Complex64;
 use falchion::{
     Activation, ConvKind, ConvShape, DataType, Diagonal, Fill, Kind, Layout, PackedShape, Pairing, Precision, Shape,
     Side, Weights,
@@ -107,6 +108,7 @@ pub struct Matrix {
     leading_dimension: usize,
     pub batch_count: usize,
     batch_stride: usize,
+    pub is_conjugated: bool,
 }
 
 impl Matrix {
@@ -163,6 +165,7 @@ pub struct Triangle {
     pub side: Word<Side>,
     pub fill: Word<Fill>,
     pub diagonal: Word<Diagonal>,
+    pub is_hermitian: bool,
 }
 
 /// The kind of operation, with what only that kind has.
@@ -171,6 +174,8 @@ pub enum Form {
     Dense(Option<Packing>),
     Grouped(Option<Packing>),
     AlongK,
+    /// Each address is that of an array, which has one for each matrix of the batch.
+    Array,
     Sparse,
     /// D and its blocks get A.
     Quantise,
@@ -209,6 +214,7 @@ impl FromPyObject<'_, '_> for Form {
             Kind::SparseGemm => Self::Sparse,
             Kind::GroupedGemm => Self::Grouped(details.extract()?),
             Kind::GroupedKGemm => Self::AlongK,
+            Kind::ArrayGemm => Self::Array,
             Kind::Conv2d => Self::Conv2d(details.extract()?),
             Kind::Conv3d => Self::Conv3d(details.extract()?),
             Kind::RankK => Self::RankK(details.extract()?),
@@ -223,8 +229,8 @@ impl FromPyObject<'_, '_> for Form {
 #[derive(FromPyObject)]
 pub struct Options {
     pub precision: Word<Precision>,
-    pub alpha: f64,
-    pub beta: f64,
+    pub alpha: Complex64,
+    pub beta: Complex64,
     pub is_residual: bool,
     pub activation: Option<Word<Activation>>,
     pub gate: Option<Word<Pairing>>,

@@ -11,6 +11,9 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyCapsule, PyTuple, PyType};
 use pyo3::{ffi, intern};
 
+/// DLPack's `kDLComplex`. It does not say whether such a tensor waits to be conjugated.
+const COMPLEX: u8 = 5;
+
 /// DLPack's `DLTensor`.
 #[repr(C)]
 struct Borrowed {
@@ -93,6 +96,9 @@ impl Tensors {
             for sizes in [shape, strides].into_iter().filter(|_| rank > 0) {
                 // SAFETY: since DLPack 1.2 each has `rank` elements, which last until Python code next runs.
                 facts.extend_from_slice(unsafe { slice::from_raw_parts(sizes.cast(), 8 * rank as usize) });
+            }
+            if dtype[0].to_ne_bytes()[0] == COMPLEX {
+                facts.push(arg.call_method0(intern!(py, "is_conj"))?.is_truthy()?.into());
             }
             key.push(PyBytes::new(py, &facts).into_any());
             addresses.push(data.addr() as u64 + byte_offset);

@@ -10,13 +10,15 @@ use crate::Split;
 pub fn least_clocks(&Instance { family, types, tile, .. }: &Instance, c: &Constants) -> f64 {
     let (bytes, [m, n, k]) = (f64::from(types.a.bytes()), [tile.m, tile.n, tile.k].map(f64::from));
     // Products a clock on paper.
-    let products = match (family, types.a) {
+    let products = match (family, types.a.real()) {
         (Family::Simt, _) => 128.0 / c.ffma_slowdown,
         (Family::Wmma, _) => 4096.0 / bytes / c.wmma_slowdown,
         (_, DataType::F32 | DataType::F64) => 128.0 / c.dmma_slowdown,
         _ => 4096.0 / bytes / c.mma_slowdown,
     };
-    k * (m * n + c.fragment_loads * 64.0 * (m + n)) / products
+    // A complex product is four real ones, on twice the numbers.
+    let parts = f64::from(types.a.parts());
+    k * parts * (parts * m * n + c.fragment_loads * 64.0 * (m + n)) / products
 }
 
 impl Model<'_> {
@@ -28,8 +30,8 @@ impl Model<'_> {
         let slowdown = 1.0 + when(busy_warps < 8.0, c.few_warps) + unaligned[0] + unaligned[1];
         // Each warp converts all that it reads, beside the tensor cores.
         let widened = when(
-            family == Family::Mma && types.a == DataType::F32,
-            k * (m * f64::from(warps.n) + n * f64::from(warps.m)),
+            family == Family::Mma && types.a.real() == DataType::F32,
+            f64::from(types.a.parts()) * k * (m * f64::from(warps.n) + n * f64::from(warps.m)),
         );
         let clocks = (least_clocks(self.instance, c) / self.arithmetic * slowdown).hypot(widened * c.widening_clocks);
         // A warp has only its own scheduler's quarter of the multiprocessor.

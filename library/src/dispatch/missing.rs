@@ -97,10 +97,11 @@ fn spec_entry(problem: &Problem, arch: Arch) -> Result<String, String> {
              layouts: {{a: row, b: column, d: column}}, tile: 64x32x128, stages: 4}}"
         ));
     }
-    let swaps = matches!(problem.form, Form::Grouped(_)) || kind == Kind::Gemm && problem.d.shape.layout == Column;
+    let is_gemm = matches!(kind, Kind::Gemm | Kind::ArrayGemm);
+    let swaps = matches!(problem.form, Form::Grouped(_)) || is_gemm && problem.d.shape.layout == Column;
     let Problem { types, accumulation, a, b, d, .. } = if swaps { problem.swapped() } else { problem.clone() };
     let [a_layout, b_layout, d_layout] = match (kind, pass) {
-        (Kind::Gemm, _) if !is_narrow && types.a != DataType::Tf32 => [a.shape.layout, b.shape.layout, Row],
+        _ if is_gemm && !is_narrow && types.a != DataType::Tf32 => [a.shape.layout, b.shape.layout, Row],
         (Kind::SparseGemm, _) => [Row, Column, d.shape.layout],
         (Kind::GroupedGemm, _) => [Row, Column, Column],
         (_, Some(ConvKind::Dgrad)) => [Row; 3],

@@ -194,7 +194,7 @@ impl Dispatcher {
             (Some(Err(refusal)), Some(kernel)) => {
                 Err(Error::Unsupported(format!("{} cannot run {problem}: {refusal}", kernel.name())))
             }
-            _ if problem.types.a == DataType::Bf16x6 => self.best(&problem.as_stored(), choice),
+            _ if problem.types.a.real() == DataType::Bf16x6 => self.best(&problem.as_stored(), choice),
             _ => Err(Error::Unsupported(missing::explain(problem, &ranked, &self.device))),
         }
     }

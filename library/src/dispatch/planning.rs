@@ -9,7 +9,21 @@ use crate::kind::{self, Planner, conv};
 use crate::plan::{Fit, Needs, Order, PiecePlans, Plan, Refusal, Tiling};
 use crate::problem::pieces::Pieces;
 use crate::problem::{Form, Problem};
-use crate::{Choice, DataType, Device, Kernel, Kind, Raster, Split};
+use crate::{Choice, DataType, Device, Kernel, Kind, Raster, Split, Types};
+
+/// What `kernel` solves in place of `problem`, if it takes that in other terms.
+fn restated(kernel: &Kernel, problem: &Problem) -> Option<Problem> {
+    match (problem.types.a, kernel.instance().types) {
+        // Limbs lose nothing, so a plain kernel may stand in.
+        (own, Types { a, .. }) if own.real() == DataType::Bf16x6 && a == own.storage() => Some(problem.as_stored()),
+        // Its fit then takes each element's parts.
+        (DataType::Cbf16x6, types @ Types { a: DataType::Bf16x6, d: DataType::F32, .. }) => {
+            let is_complex = (problem.types.b, problem.types.d) == (DataType::Cbf16x6, DataType::Cf32);
+            is_complex.then(|| Problem { types, ..problem.clone() })
+        }
+        _ => conv::restated(kernel, problem),
+    }
+}
 
 /// What the caller pinned, and as much of the GPU as that leaves.
 #[derive(Clone)]
@@ -33,9 +47,7 @@ impl<'a> Planning<'a> {
         if let Some(pieces) = problem.pieces.as_ref().filter(|_| conv::takes_pieces(kernel, problem)) {
             return self.plan_of_pieces(kernel, pieces).map(|plan| vec![plan]);
         }
-        // Limbs lose nothing, so a plain kernel may stand in.
-        let stands_in = (problem.types.a, kernel.instance().types.a) == (DataType::Bf16x6, DataType::F32);
-        let restated = if stands_in { Some(problem.as_stored()) } else { conv::restated(kernel, problem) };
+        let restated = restated(kernel, problem);
         let problem = restated.as_ref().unwrap_or(problem);
         match restated {
             Some(ref product @ Problem { form: Form::Conv(_), .. }) if kernel.instance().kind == Kind::Gemm => {

@@ -57,7 +57,7 @@ impl Index {
 
     /// `None` if the problem is no plain GEMM, its kernel or split is pinned, or it takes a full ranking to settle.
     pub fn fastest(&self, planning: &Planning, problem: &Problem) -> Option<Plan> {
-        let has_one_arithmetic = problem.types.a != DataType::Bf16x6;
+        let has_one_arithmetic = problem.types.a.real() != DataType::Bf16x6;
         let is_free = planning.choice.kernel.is_none() && planning.choice.split.is_none() && has_one_arithmetic;
         if !is_free || problem.form != Form::Gemm || problem.pieces.is_some() || problem.is_empty() || problem.k == 0 {
             return None;

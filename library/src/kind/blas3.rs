@@ -19,11 +19,12 @@ impl Mode {
     /// How to fill in the special operand, of which `kernel` reads no more than `side` rows or columns at once.
     fn triangle(self, kernel: &Kernel, upper: bool, side: u32) -> Triangle {
         let reach = side + kernel.instance().tile.k * kernel.instance().cluster.k;
-        match (self.kind, self.diagonal) {
-            (Kind::Symm, _) => Triangle { upper, unused: params::UNUSED_MIRROR, reach: 0 },
-            (_, Diagonal::NonUnit) => Triangle { upper, unused: params::UNUSED_ZEROS, reach },
-            (_, Diagonal::Unit) => Triangle { upper, unused: params::UNUSED_UNIT, reach },
-        }
+        let (unused, reach) = match (self.kind, self.diagonal) {
+            (Kind::Symm, _) => (params::UNUSED_MIRROR, 0),
+            (_, Diagonal::NonUnit) => (params::UNUSED_ZEROS, reach),
+            (_, Diagonal::Unit) => (params::UNUSED_UNIT, reach),
+        };
+        Triangle { upper, unused, reach, is_hermitian: self.is_hermitian }
     }
 
     /// `bindings`, with the one operand of a rank-k update on both sides.
@@ -71,6 +72,13 @@ impl Planner for Mode {
             } else if let Some(copy) = self.copy(kernel, *operand, layout, is_b, swapped)? {
                 (*operand, copies[usize::from(is_b)]) = (copy.target, Some(copy));
             }
+        }
+        // A kernel has one alpha, and conjugates whichever operand stands on a side, in both products of a rank-2k update.
+        let is_conjugated = problem.b.is_conjugated != self.is_hermitian;
+        if is_read && self.kind == Kind::Rank2K && (self.has_two_alphas || problem.a.is_conjugated != is_conjugated) {
+            let copy = copies[0].map_or_else(|| Repacking::new(problem.a, layouts.a), Ok)?;
+            let copy = copy.restated(is_conjugated, self.has_two_alphas);
+            (problem.a, copies[0]) = (copy.target, Some(copy));
         }
         // What remains is to align operands for TMA.
         let Fit { problem, repackings: [a, b], .. } = Fit::new(kernel, &problem, false)?;

@@ -18,7 +18,7 @@ use crate::{Device, Kernel, Plan, Split};
 /// Calls `visit` with the planner of a form on a kernel of its kind.
 pub fn with_planner<T>(form: &Form, kernel: &Kernel, visit: impl FnOnce(&dyn Planner) -> T) -> T {
     match form {
-        Form::Gemm => visit(&Gemm),
+        Form::Gemm | Form::Array => visit(&Gemm),
         Form::Blas3(mode) => visit(mode),
         Form::Grouped(groups) => visit(groups),
         Form::KGroups(groups) => visit(&grouped::AlongK(groups)),

@@ -1,7 +1,9 @@
 //! BLAS's products with triangular and symmetric matrices.
 
 use falchion_core::Kind;
+use num_complex::Complex64;
 
+use super::epilogue::Epilogue;
 use super::gemm::check_input;
 use super::{Gemm, Operation, sealed};
 use crate::error::ensure;
@@ -13,8 +15,8 @@ use crate::{Choice, Kernel, Matrix, MatrixMut, Precision, Result, Shape};
 
 /// D = alpha · product + beta · C, where one factor is triangular or symmetric, or the result is symmetric.
 ///
-/// It needs the cargo feature `blas3`.
-/// The matrices are all f32 or all f64. The triangle that is not used is neither read nor written, so it
+/// The matrices are all f32 or all f64, with the cargo feature `blas3`, or all cf32 or all cf64, with `complex`.
+/// The triangle that is not used is neither read nor written, so it
 /// may hold anything. [`Gemm`]'s rules hold otherwise: any size, layout, stride, alignment and batch.
 ///
 /// ```
@@ -41,18 +43,16 @@ impl<'a> Blas3<'a> {
 
     /// The triangle `fill` of D = A·Bᵀ + B·Aᵀ, where A and B are n x k: BLAS's `syr2k`.
     pub fn rank_2k(fill: Fill, a: Matrix<'a>, b: Matrix<'a>, d: MatrixMut<'a>) -> Self {
-        let mode = Mode { kind: Kind::Rank2K, fill, side: None, diagonal: Diagonal::NonUnit, in_place: false };
-        Self { mode, gemm: Gemm::new(a, b.transposed(), d) }
+        Self::of(Kind::Rank2K, fill, None, Gemm::new(a, b.transposed(), d))
     }
 
     /// D = A·B or B·A, where A is the triangle `fill` of `a` and its mirror image: BLAS's `symm`.
     pub fn symm(side: Side, fill: Fill, a: Matrix<'a>, b: Matrix<'a>, d: MatrixMut<'a>) -> Self {
-        let mode = Mode { kind: Kind::Symm, fill, side: Some(side), diagonal: Diagonal::NonUnit, in_place: false };
-        Self { mode, gemm: if side == Side::Left { Gemm::new(a, b, d) } else { Gemm::new(b, a, d) } }
+        Self::of(Kind::Symm, fill, Some(side), if side == Side::Left { Gemm::new(a, b, d) } else { Gemm::new(b, a, d) })
     }
 
     /// D = A·B or B·A, where A is the triangle `fill` of `a` with zeros beyond. For Aᵀ, pass `a`
-    /// [transposed](Matrix::transposed) with the other fill.
+    /// [transposed](Matrix::transposed) with the other fill, and for Aᴴ its [adjoint](Matrix::adjoint).
     pub fn trmm(side: Side, fill: Fill, diagonal: Diagonal, a: Matrix<'a>, b: Matrix<'a>, d: MatrixMut<'a>) -> Self {
         Self::symm(side, fill, a, b, d).with(|mode| (mode.kind, mode.diagonal) = (Kind::Trmm, diagonal))
     }
@@ -60,6 +60,18 @@ impl<'a> Blas3<'a> {
     /// The same with the result in place of B: BLAS's `trmm`. The workspace holds a copy of B meanwhile.
     pub fn trmm_in_place(side: Side, fill: Fill, diagonal: Diagonal, a: Matrix<'a>, b: MatrixMut<'a>) -> Self {
         Self::trmm(side, fill, diagonal, a, b.0.clone(), b).with(|mode| mode.in_place = true)
+    }
+
+    /// Conjugates each transpose, and the mirror image: BLAS's `herk`, `her2k` and `hemm`. Real matrices stay as they are.
+    ///
+    /// The imaginary parts on a Hermitian matrix's diagonal are ignored, and written as zeros. A rank-k update then needs
+    /// real scalars, and a rank-2k update, which is alpha · A·Bᴴ + conj(alpha) · B·Aᴴ + beta · C, a real beta.
+    pub fn hermitian(mut self) -> Self {
+        if self.gemm.d.0.dtype.is_complex() && !self.mode.is_hermitian {
+            self.mode.is_hermitian = true;
+            self.gemm.b.is_conjugated ^= self.mode.side.is_none();
+        }
+        self
     }
 
     /// Multiplies the product.
@@ -77,7 +89,22 @@ impl<'a> Blas3<'a> {
         Self { gemm: self.gemm.accumulate(beta), ..self }
     }
 
-    /// Gives up some precision for speed. [`Precision::Tf32`] and [`Precision::Bf16x6`] apply.
+    /// [`Self::alpha`] with an imaginary part, which needs a complex D.
+    pub fn complex_alpha(self, alpha: Complex64) -> Self {
+        Self { gemm: self.gemm.complex_alpha(alpha), ..self }
+    }
+
+    /// [`Self::add`], likewise.
+    pub fn complex_add(self, beta: Complex64, c: Matrix<'a>) -> Self {
+        Self { gemm: self.gemm.complex_add(beta, c), ..self }
+    }
+
+    /// [`Self::accumulate`], likewise.
+    pub fn complex_accumulate(self, beta: Complex64) -> Self {
+        Self { gemm: self.gemm.complex_accumulate(beta), ..self }
+    }
+
+    /// Gives up some precision for speed. [`Precision::Tf32`] and [`Precision::Bf16x6`] apply to f32.
     pub fn precision(self, precision: Precision) -> Self {
         Self { gemm: self.gemm.precision(precision), ..self }
     }
@@ -85,6 +112,24 @@ impl<'a> Blas3<'a> {
     /// Pins the kernel, or other parts of the plan.
     pub fn choice(self, choice: Choice) -> Self {
         Self { gemm: self.gemm.choice(choice), ..self }
+    }
+
+    fn of(kind: Kind, fill: Fill, side: Option<Side>, gemm: Gemm<'a>) -> Self {
+        let (in_place, is_hermitian, has_two_alphas) = Default::default();
+        Self {
+            mode: Mode { kind, fill, side, diagonal: Diagonal::NonUnit, in_place, is_hermitian, has_two_alphas },
+            gemm,
+        }
+    }
+
+    fn check_hermitian(&self) -> Result<()> {
+        let (kind, Epilogue { alpha, beta, .. }) = (self.mode.kind, &self.gemm.epilogue);
+        ensure!(kind != Kind::Trmm, "hermitian", "a triangular matrix has no mirror image; for Aᴴ, pass its `adjoint`");
+        for (name, value, may_be_complex) in [("alpha", alpha, kind != Kind::RankK), ("beta", beta, kind == Kind::Symm)]
+        {
+            ensure!(may_be_complex || value.im == 0.0, name, "it is {value}, but a Hermitian {kind}'s must be real");
+        }
+        Ok(())
     }
 
     fn with(mut self, change: impl FnOnce(&mut Mode)) -> Self {
@@ -128,8 +173,12 @@ impl sealed::Lower for Blas3<'_> {
                 d.dtype
             );
         }
+        let Mode { kind, is_hermitian, .. } = self.mode;
+        is_hermitian.then(|| self.check_hermitian()).transpose()?;
+        let has_two_alphas = is_hermitian && kind == Kind::Rank2K && self.gemm.epilogue.alpha.im != 0.0;
         let (problem, choice) = self.gemm.problem_of_batch(d.shape.batch_count)?;
-        Ok((pieces::cut(Problem { form: Form::Blas3(self.mode), ..problem })?, choice))
+        let problem = if d.dtype.is_complex() { problem.as_stored() } else { problem };
+        Ok((pieces::cut(Problem { form: Form::Blas3(Mode { has_two_alphas, ..self.mode }), ..problem })?, choice))
     }
 
     fn bind<'s>(&'s self, problem: &Problem, kernel: &Kernel, uses: &mut Uses<'s>) -> Result<Bindings> {

@@ -49,7 +49,7 @@ impl<'a> Steps<'a> {
         let bytes = shape.span().saturating_mul(dtype.bytes().into()).min(1 << 50) as u64;
         let memory = Memory::raw(INTERMEDIATE + self.intermediate_bytes, u64::MAX);
         self.intermediate_bytes += bytes.next_multiple_of(MATRIX_BYTES);
-        Matrix { memory, dtype, shape }
+        Matrix::over(memory, dtype, shape)
     }
 }
 

@@ -2,21 +2,22 @@
 
 use falchion_core::params::{self, Vector};
 use falchion_core::{CustomEpilogue, DataType, Pairing, Types};
+use num_complex::Complex64;
 
 use super::Activation;
 use super::custom::Named;
 use crate::error::ensure;
 use crate::memory::Uses;
-use crate::problem::{Bindings, Effort};
-use crate::{Matrix, Result, Shape};
+use crate::problem::{Bindings, Effort, scalar_bits};
+use crate::{Error, Matrix, Result, Shape};
 
 /// The built-in epilogue's vectors, in the order of the `VECTOR_` slots.
 const VECTOR_NAMES: [&str; 4] = ["scale_a", "scale_b", "bias", "scale_d"];
 
 #[derive(Debug)]
 pub struct Epilogue<'a> {
-    pub alpha: f64,
-    pub beta: f64,
+    pub alpha: Complex64,
+    pub beta: Complex64,
     pub residual: bool,
     pub activation: Option<Activation>,
     pub vectors: [Option<Matrix<'a>>; 4],
@@ -28,8 +29,8 @@ pub struct Epilogue<'a> {
 impl Default for Epilogue<'_> {
     fn default() -> Self {
         Self {
-            alpha: 1.0,
-            beta: 0.0,
+            alpha: Complex64::ONE,
+            beta: Complex64::ZERO,
             residual: false,
             activation: None,
             vectors: Default::default(),
@@ -43,14 +44,20 @@ impl Default for Epilogue<'_> {
 impl Epilogue<'_> {
     /// Whether the product can be skipped. A spec's expression may use it without alpha.
     pub fn ignores_product(&self) -> bool {
-        self.alpha == 0.0 && self.custom.is_none()
+        self.alpha == Complex64::ZERO && self.custom.is_none()
+    }
+
+    pub fn has_beta(&self) -> bool {
+        self.beta != Complex64::ZERO
     }
 
     pub fn effort(&self) -> Effort {
         match self.activation {
             _ if self.custom.is_some() => Effort::Heavy,
             Some(Activation::Gelu | Activation::Silu | Activation::GeluErf) => Effort::Heavy,
-            None if self.alpha == 1.0 && self.beta == 0.0 && self.vectors.iter().all(Option::is_none) => Effort::Plain,
+            None if self.alpha == Complex64::ONE && !self.has_beta() && self.vectors.iter().all(Option::is_none) => {
+                Effort::Plain
+            }
             _ => Effort::Light,
         }
     }
@@ -60,9 +67,20 @@ impl Epilogue<'_> {
         named.filter_map(|(slot, (name, vector))| Some((slot, name, vector.as_ref()?)))
     }
 
+    /// The first thing that it has beyond alpha and beta.
+    fn first_option(&self) -> Option<&'static str> {
+        let others = [("custom", self.custom.is_some()), ("activation", self.activation.is_some())];
+        let others = others.into_iter().filter_map(|(name, is_given)| is_given.then_some(name));
+        others.chain(self.built_in_vectors().map(|(_, name, _)| name)).next()
+    }
+
     /// `d` has all the product's columns.
     pub fn check(&self, d: &Matrix<'_>) -> Result<()> {
         let exact = d.dtype == DataType::S32;
+        if let Some(name) = self.first_option().filter(|_| d.dtype.is_complex()) {
+            let reason = "a complex product has only alpha and beta; leave it out, and give any bias as c".into();
+            return Err(Error::InvalidArgument { argument: name, reason });
+        }
         for (slot, name, vector) in self.built_in_vectors() {
             let is_bias = slot == params::VECTOR_BIAS as usize;
             ensure!(is_bias || !exact, name, "an s32 result is exact and cannot be scaled; use a float type for d");
@@ -70,6 +88,8 @@ impl Epilogue<'_> {
             check_vector(vector, name, d)?;
         }
         for (name, value) in [("alpha", self.alpha), ("beta", self.beta)] {
+            ensure!(value.im == 0.0 || d.dtype.is_complex(), name, "it is {value}, but d is {}, and real", d.dtype);
+            let value = value.re;
             ensure!(!exact || f64::from(value as i32) == value, name, "an s32 result needs an s32 here, not {value}");
         }
         ensure!(
@@ -106,7 +126,7 @@ impl Epilogue<'_> {
             "gated",
             "the built-in gate pairs adjacent columns or the halves; write others as a spec's epilogue"
         );
-        ensure!(self.beta == 0.0, "c", "the built-in gate adds no C; write it as a spec's epilogue, with `pairs`");
+        ensure!(!self.has_beta(), "c", "the built-in gate adds no C; write it as a spec's epilogue, with `pairs`");
         let scale = self.vectors[params::VECTOR_SCALE_D as usize].as_ref();
         ensure!(
             scale.is_none_or(|scale| scale.shape.columns == 1),
@@ -124,15 +144,12 @@ impl Epilogue<'_> {
         custom: Option<&CustomEpilogue>,
         uses: &mut Uses<'s>,
     ) -> Result<Bindings> {
-        let bits = |value: f64| match types.epilogue_type() {
-            DataType::F64 => value.to_bits(),
-            DataType::S32 => (value as i32).cast_unsigned().into(),
-            _ => (value as f32).to_bits().into(),
-        };
+        let bits = |value: f64| scalar_bits(types.epilogue_type(), value);
+        // An empty sum stays zero whatever would multiply it.
+        let alpha = if k == 0 && custom.is_none() { Complex64::ZERO } else { self.alpha };
         let mut bindings = Bindings {
-            // An empty sum stays zero whatever would multiply it.
-            alpha: bits(if k == 0 && custom.is_none() { 0.0 } else { self.alpha }),
-            beta: bits(self.beta),
+            alpha: bits(alpha.re),
+            beta: bits(self.beta.re),
             residual: self.residual,
             activation: activation_code(self.activation),
             ..Bindings::default()
@@ -142,6 +159,8 @@ impl Epilogue<'_> {
                 bindings.vectors[slot] = bind_vector(vector, name, uses)?;
             }
         }
+        bindings.scalars[params::SCALAR_ALPHA_IM as usize] = bits(alpha.im);
+        bindings.scalars[params::SCALAR_BETA_IM as usize] = bits(self.beta.im);
         if let Some(custom) = custom {
             bindings.scalars = self.named.scalars(custom)?.map(bits);
         }

@@ -1,6 +1,7 @@
 //! The general matrix product.
 
 use falchion_core::{DataType, Layout, Pairing, Stores, params};
+use num_complex::Complex64;
 
 use super::chain::{Steps, params_of};
 use super::custom::{self, Product};
@@ -28,7 +29,7 @@ pub(super) enum Source<'a> {
 ///
 /// Bias and scales are views of m x 1 (a value for each row), 1 x n (for each column) or 1 x 1.
 /// The epilogue computes in f32, except that an f64 or s32 result is computed in its own type; s32
-/// wraps on overflow. Results round to nearest, and 8-bit ones saturate.
+/// wraps on overflow. Results round to nearest, and 8-bit ones saturate. A complex product has only alpha and beta.
 ///
 /// ```
 /// use falchion::{Activation, Gemm, Handle, Matrix, MatrixMut, Result};
@@ -84,19 +85,34 @@ impl<'a> Gemm<'a> {
     }
 
     /// Multiplies the product.
-    pub fn alpha(mut self, alpha: f64) -> Self {
+    pub fn alpha(self, alpha: f64) -> Self {
+        self.complex_alpha(alpha.into())
+    }
+
+    /// Adds beta · C. C has any layout, and D's type unless a spec's epilogue gives it another.
+    pub fn add(self, beta: f64, c: Matrix<'a>) -> Self {
+        self.complex_add(beta.into(), c)
+    }
+
+    /// Adds beta times what D holds already.
+    pub fn accumulate(self, beta: f64) -> Self {
+        self.complex_accumulate(beta.into())
+    }
+
+    /// [`Self::alpha`] with an imaginary part, which needs a complex D.
+    pub fn complex_alpha(mut self, alpha: Complex64) -> Self {
         self.epilogue.alpha = alpha;
         self
     }
 
-    /// Adds beta · C. C has any layout, and D's type unless a spec's epilogue gives it another.
-    pub fn add(mut self, beta: f64, c: Matrix<'a>) -> Self {
+    /// [`Self::add`], likewise.
+    pub fn complex_add(mut self, beta: Complex64, c: Matrix<'a>) -> Self {
         (self.epilogue.beta, self.c) = (beta, Source::Separate(c));
         self
     }
 
-    /// Adds beta times what D holds already.
-    pub fn accumulate(mut self, beta: f64) -> Self {
+    /// [`Self::accumulate`], likewise.
+    pub fn complex_accumulate(mut self, beta: Complex64) -> Self {
         (self.epilogue.beta, self.c) = (beta, Source::Output);
         self
     }
@@ -284,6 +300,7 @@ impl<'a> Gemm<'a> {
         let (b, up) = self.weights((k, n), d.shape)?;
         if let Source::Separate(c) = &self.c {
             check_input(c, "c", (m, self.d.0.shape.columns), d.shape)?;
+            ensure!(!c.is_conjugated, "c", "only a and b can be conjugated; give its values as they are");
             self.epilogue.custom.map_or_else(|| check_c_type(c, d.dtype), |_| Ok(()))?;
         }
         self.d.check("d")?;
@@ -295,7 +312,10 @@ impl<'a> Gemm<'a> {
             "a sparse product has no built-in gate; use a dense one"
         );
 
-        let (types, accumulation) = self.precision.arithmetic(a.format.multiplied, b.format.multiplied, d.dtype);
+        // Limbs are multiplied by a real kernel, whose scalars are real too.
+        let has_real_scalars = self.epilogue.alpha.im == 0.0 && self.epilogue.beta.im == 0.0;
+        let precision = if has_real_scalars { self.precision } else { Precision::Full };
+        let (types, accumulation) = precision.arithmetic(a.format.multiplied, b.format.multiplied, d.dtype);
         let problem = Problem {
             form: Form::Gemm,
             m: extent(m),
@@ -309,7 +329,7 @@ impl<'a> Gemm<'a> {
             up,
             gate,
             c: self.source(self.epilogue.custom.is_some()).map(Matrix::operand),
-            is_c_optional: self.epilogue.custom.is_some() && self.epilogue.beta == 0.0,
+            is_c_optional: self.epilogue.custom.is_some() && !self.epilogue.has_beta(),
             d: stored.operand(),
             quantised: staging.as_ref().map(|(_, steps, _)| {
                 let own = self.d.0.operand();
@@ -334,7 +354,7 @@ impl<'a> Gemm<'a> {
             Source::Output => Some(&self.d.0),
             Source::Nothing => None,
         }
-        .filter(|_| needs_c || self.epilogue.beta != 0.0)
+        .filter(|_| needs_c || self.epilogue.has_beta())
     }
 }
 

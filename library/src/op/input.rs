@@ -20,13 +20,14 @@ pub(super) struct Input<'a> {
     pub format: Format,
     /// As [`Operand::is_reordered`].
     pub is_reordered: bool,
+    pub is_conjugated: bool,
     /// Its block scales, with a row for each block of its rows if it is A, and of its columns if it is B.
     pub scales: Option<Matrix<'a>>,
 }
 
 impl<'a> From<Matrix<'a>> for Input<'a> {
-    fn from(Matrix { memory, dtype, shape }: Matrix<'a>) -> Self {
-        Self { memory, shape, format: Format::dense(dtype), is_reordered: false, scales: None }
+    fn from(Matrix { memory, dtype, shape, is_conjugated }: Matrix<'a>) -> Self {
+        Self { memory, shape, format: Format::dense(dtype), is_reordered: false, is_conjugated, scales: None }
     }
 }
 
@@ -39,7 +40,8 @@ impl fmt::Debug for Input<'_> {
 impl<'a> Input<'a> {
     /// The view that a dense one was made from.
     pub fn matrix(&self) -> Matrix<'a> {
-        Matrix { memory: self.memory.clone(), dtype: self.format.multiplied, shape: self.shape }
+        let Self { shape, format, is_conjugated, .. } = *self;
+        Matrix { memory: self.memory.clone(), dtype: format.multiplied, shape, is_conjugated }
     }
 
     /// All the memory that it reads.
@@ -76,6 +78,7 @@ impl<'a> Input<'a> {
         let scales = self.scales.as_ref().map(|scales| scaled::blocks(lines, dtype, scales, argument)).transpose()?;
         Ok(Operand {
             is_reordered: self.is_reordered,
+            is_conjugated: self.is_conjugated,
             scales,
             ..Operand::new(self.shape, self.format, self.memory.address)
         })

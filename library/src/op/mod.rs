@@ -1,5 +1,6 @@
 //! The operations that a handle runs: one type for each kind, and the options that kinds share.
 
+mod array;
 mod blas3;
 mod chain;
 mod conv;
@@ -15,6 +16,7 @@ pub(crate) mod weights;
 
 use falchion_core::words;
 
+pub use array::{ArrayGemm, MatrixArray};
 pub use blas3::Blas3;
 pub use conv::{Conv, ConvMode, ConvShape};
 pub use experts::{Combine, ExpertWeights, Experts, Moe, MoeGradient, Route};
@@ -40,8 +42,8 @@ pub(crate) mod sealed {
     }
 }
 
-/// What can be planned and run: a [`Gemm`], a [`GroupedGemm`], a [`Conv`], a [`Blas3`], a [`Quantise`], or a [`Moe`], its
-/// [gradient](MoeGradient) or one of its parts. Only falchion implements it.
+/// What can be planned and run: a [`Gemm`], an [`ArrayGemm`], a [`GroupedGemm`], a [`Conv`], a [`Blas3`], a [`Quantise`],
+/// or a [`Moe`], its [gradient](MoeGradient) or one of its parts. Only falchion implements it.
 pub trait Operation: sealed::Lower {}
 
 words! {

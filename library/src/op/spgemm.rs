@@ -72,6 +72,7 @@ impl<'a> SparseMatrix<'a> {
             shape: Shape::new(rows, columns, Layout::Row),
             format: Format::sparse(dtype),
             is_reordered: false,
+            is_conjugated: false,
             scales: None,
         })
     }

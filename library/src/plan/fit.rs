@@ -8,6 +8,7 @@ use super::inputs::{adapt, pairing};
 use super::repack::Repacking;
 use super::scales::check_scales;
 use crate::problem::{Operand, Problem, swapped_types};
+use crate::shape::MAX_EXTENT;
 use crate::{Device, Kernel};
 
 /// Why a kernel cannot run a problem.
@@ -83,6 +84,17 @@ pub fn check_arithmetic(instance: &Instance, problem: &Problem) -> Result<(), Re
     if name != problem.custom.as_deref() {
         return Err(Refusal::Epilogue(name.map(str::to_owned)));
     }
+    Ok(())
+}
+
+/// Makes a complex product, whose A and B have become limbs, the real one that gives each part of D a column.
+fn take_parts(problem: &mut Problem) -> Result<(), Refusal> {
+    let has_rows = problem.c.iter().chain([&problem.d]).all(|matrix| matrix.shape.layout == Layout::Row);
+    if !has_rows || problem.n as usize > MAX_EXTENT / 2 {
+        return Err(Refusal::Limit("a real kernel cannot lay out this complex c and d; leave the kernel unset"));
+    }
+    (problem.n, problem.k) = (2 * problem.n, 2 * problem.k);
+    (problem.c, problem.d) = (problem.c.map(Operand::as_parts), problem.d.as_parts());
     Ok(())
 }
 
@@ -183,6 +195,9 @@ impl Fit {
         }
         check_scales(kernel, &problem)?;
         let repackings = adapt(kernel, &mut problem)?;
+        if problem.d.format.multiplied.is_complex() && !types.d.is_complex() {
+            take_parts(&mut problem)?;
+        }
         Ok(Self { swapped, problem, repackings })
     }
 }

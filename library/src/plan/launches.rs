@@ -8,9 +8,9 @@ use falchion_core::weights::PACK_THREADS;
 use falchion_core::{Arch, Family, Helper, Layout, Pairing, rules};
 
 use super::repack::Sources;
-use super::{Arguments, Plan, WORKSPACE_ALIGNMENT};
+use super::{Arguments, Plan, Repacking, WORKSPACE_ALIGNMENT};
 use crate::manifest::Binary;
-use crate::problem::{Bindings, Effort, FULL_ALIGNMENT, Operand};
+use crate::problem::{Bindings, Effort, FULL_ALIGNMENT, Form, Operand, scalar_bits};
 
 /// The most blocks of the split-K reduction kernel. Beyond this, each takes several tiles.
 const MAX_REDUCTION_BLOCKS: u32 = 1 << 20;
@@ -66,10 +66,15 @@ impl Plan {
         let (mut repack, Operand { shape, format, .. }) = (Repack::default(), self.fit.problem.a);
         let patches_bytes = format.side_data.map_or(0, |data| Patch::of(data).matrix_bytes(shape.rows, shape.columns));
         let (up, order) = (bindings.up, bindings.a + patches_bytes as u64);
+        let alpha_im = &mut bindings.scalars[params::SCALAR_ALPHA_IM as usize];
+        let alpha = [bindings.alpha, *alpha_im];
+        if self.fit.repackings.iter().flatten().any(Repacking::takes_alpha) {
+            (bindings.alpha, *alpha_im) = (scalar_bits(self.fit.problem.types.d, 1.0), 0);
+        }
         let addresses = [&mut bindings.a, &mut bindings.b];
         for ((repacking, address), copy) in self.fit.repackings.iter().zip(addresses).zip(&mut repack.copies) {
             let Some(repacking) = repacking else { continue };
-            let sources = Sources { own: *address, up, order };
+            let sources = Sources { own: *address, up, order, alpha };
             *copy = repacking.params(sources, *free);
             if let Some(((params, blocks), packer)) =
                 repacking.packer_params(sources, *free).zip(self.kernel.helper(Helper::Pack))
@@ -158,7 +163,7 @@ impl Plan {
         let run = reduction_run(slices);
         let (threads, block_fragments, smem_bytes) = match 32 * slices.div_ceil(run) {
             0 | 32 => (params::REDUCTION_THREADS, params::REDUCTION_THREADS / 32, 0),
-            team => (team, 1, team * size_of::<[f64; 4]>() as u32),
+            team => (team, 1, team * 4 * self.fit.problem.types.accum.bytes().max(8)),
         };
         let tile_blocks = (fragments_down * fragments_across).div_ceil(block_fragments);
         let epilogue = self.epilogue(bindings);
@@ -201,7 +206,9 @@ impl Plan {
     pub(crate) fn epilogue(&self, bindings: &Bindings) -> params::Epilogue {
         let Bindings { alpha, beta, scalars, vectors, activation, residual, index_steps, .. } = *bindings;
         let problem = &self.fit.problem;
-        let in_pairs = problem.d.shape.layout == Layout::Row && problem.d.alignment() >= 2 * problem.d.element_bytes();
+        let in_pairs = problem.d.shape.layout == Layout::Row
+            && problem.d.alignment() >= FULL_ALIGNMENT.min(2 * problem.d.element_bytes());
+        let is_hermitian = matches!(problem.form, Form::Blas3(mode) if mode.is_hermitian && mode.side.is_none());
         let scales = &vectors[..params::VECTOR_BIAS as usize];
         let is_light = problem.c.is_none()
             && scales.iter().all(|scale| scale.along == params::ALONG_NOTHING)
@@ -219,7 +226,7 @@ impl Plan {
             (params::FLAG_REVERSED, self.is_reversed(bindings)),
             (params::FLAG_LIGHT, is_light),
             (params::FLAG_D_EVICT_FIRST, self.d_exceeds_l2),
-            (params::FLAG_PLAIN, problem.effort == Effort::Plain && !self.quantises()),
+            (params::FLAG_PLAIN, problem.effort == Effort::Plain && !self.quantises() && !is_hermitian),
             (params::FLAG_QUANTISES, self.quantises()),
             (params::FLAG_READS_C, self.source().is_some()),
             (params::FLAG_RESIDUAL, residual),
@@ -227,6 +234,9 @@ impl Plan {
             (params::FLAG_C_ALIGNED, self.c_by_tma().is_some()),
             (params::FLAG_D_ALIGNED, self.stores_by_tma()),
             (params::FLAG_D_IN_PAIRS, in_pairs),
+            (params::FLAG_CONJUGATES_A, problem.a.is_conjugated),
+            (params::FLAG_CONJUGATES_B, problem.b.is_conjugated),
+            (params::FLAG_HERMITIAN, is_hermitian),
             (params::FLAG_UPPER, self.tiling.cover.is_upper()),
         ];
         params::Epilogue {

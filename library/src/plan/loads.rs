@@ -33,7 +33,7 @@ impl Plan {
     /// How many times as many blocks are launched as run at once.
     pub(crate) fn rounds(&self) -> u32 {
         let problem = &self.fit.problem;
-        let streams = problem.form == Form::Gemm && self.is_read_once().contains(&true);
+        let streams = matches!(problem.form, Form::Gemm | Form::Array) && self.is_read_once().contains(&true);
         let bytes = problem.a.bytes() + problem.b.bytes() + problem.d.bytes();
         self.tiling.rounds(self.kernel, if streams { bytes } else { 0.0 })
     }

@@ -24,6 +24,8 @@ pub struct Triangle {
     pub unused: u32,
     /// How far past the diagonal zeros are needed.
     pub reach: u32,
+    /// Whether the mirror image is conjugated.
+    pub is_hermitian: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +38,7 @@ enum Way {
     Interleaved(u32),
 }
 
-/// The addresses that a copy may need.
+/// The addresses and values that a copy may need.
 #[derive(Clone, Copy)]
 pub struct Sources {
     pub own: u64,
@@ -44,6 +46,8 @@ pub struct Sources {
     pub up: u64,
     /// Of a packed A's order.
     pub order: u64,
+    /// The bits of its two parts.
+    pub alpha: [u64; 2],
 }
 
 /// One operand's copy into the workspace.
@@ -76,12 +80,20 @@ impl Repacking {
         if source.pitch_bytes() == 0 && layout == source.shape.layout && triangle.is_none() && !writes_limbs {
             return Self::of_repeated_line(source);
         }
-        let triangle = triangle.unwrap_or(Triangle { upper: false, unused: UNUSED_NONE, reach: 0 });
+        let triangle =
+            triangle.unwrap_or(Triangle { upper: false, unused: UNUSED_NONE, reach: 0, is_hermitian: false });
         let Shape { rows, columns, batch_count, .. } = source.shape;
         let mut target = Operand { shape: Shape::new(rows, columns, layout), base_alignment: FULL_ALIGNMENT, ..source };
+        // A symmetric matrix is the same in both layouts, and a Hermitian one is conjugated.
+        let transposes = layout != source.shape.layout && triangle.unused != UNUSED_MIRROR;
+        target.is_conjugated ^= layout != source.shape.layout && triangle.is_hermitian;
+        let stored = source.format.multiplied;
+        // Limbs are real, so A's have twice the depth of a complex product, and B's twice the width too.
+        let expands = writes_limbs && stored.is_complex() && layout == Layout::Column;
         if writes_limbs {
+            (target.is_conjugated, target.shape.columns) = (false, columns << u32::from(expands));
             let length = if layout == Layout::Row { &mut target.shape.columns } else { &mut target.shape.rows };
-            *length = length.next_multiple_of(limbs::RUN as usize) * limbs.count as usize;
+            *length = (*length * stored.parts() as usize).next_multiple_of(limbs::RUN as usize) * limbs.count as usize;
             // That also rules out the pieces of a longer sum, none of which has all of its terms.
             if *length > MAX_EXTENT / 2 {
                 return Err(Refusal::Limit("k is too long for bf16x6; leave the kernel unset"));
@@ -95,9 +107,8 @@ impl Repacking {
         let batch_stride = if batch_count > 1 { elements(matrix_bytes) } else { 0 };
         target.shape = target.shape.leading_dimension(elements(pitch)).batched(batch_count, batch_stride);
 
-        // A symmetric matrix is the same in both layouts.
-        let transposes = layout != source.shape.layout && triangle.unused != UNUSED_MIRROR;
-        let by_elements = triangle.unused != UNUSED_NONE || transposes && element_bytes == 8 || writes_limbs;
+        let by_elements =
+            triangle.unused != UNUSED_NONE || transposes && element_bytes == 8 || writes_limbs || stored.is_complex();
         let (pieces, lines) = (source.line_bytes().div_ceil(16), source.shape.lines().1 as u64);
         // A patch is 1 KiB wide, unless the operand is too narrow or too low to fill that.
         let lowest = u64::from(REPACK_PIECES) / lines.next_power_of_two();
@@ -123,6 +134,10 @@ impl Repacking {
             transposed_bytes: if transposes { source.element_bytes() } else { 0 },
             element_bytes: if by_elements { source.element_bytes() } else { 0 },
             writes_limbs: writes_limbs.into(),
+            is_complex: stored.is_complex().into(),
+            conjugates: (writes_limbs && source.is_conjugated).into(),
+            is_hermitian: triangle.is_hermitian.into(),
+            expands: expands.into(),
             unused: triangle.unused,
             uses_heads: (triangle.upper == (source.shape.layout == Layout::Column)).into(),
             reach: triangle.reach,
@@ -133,6 +148,17 @@ impl Repacking {
             ..OperandCopy::default()
         };
         Ok(Self { source, target, bytes: bytes.next_multiple_of(CACHE_LINE_BYTES), way: Way::Plain, copy })
+    }
+
+    /// Makes the copy of a complex matrix one that a kernel conjugates or not, as asked, and that may have alpha in it.
+    pub fn restated(mut self, is_conjugated: bool, takes_alpha: bool) -> Self {
+        self.copy.conjugates = (self.target.is_conjugated != is_conjugated).into();
+        (self.target.is_conjugated, self.copy.scales) = (is_conjugated, takes_alpha.into());
+        self
+    }
+
+    pub fn takes_alpha(&self) -> bool {
+        self.copy.scales > 0
     }
 
     /// Plans a copy of a 16-bit B, which is not empty, into columns that have the order of A's k.
@@ -212,6 +238,8 @@ impl Repacking {
             _ if self.way == Way::Reordered => "reordered",
             _ if self.way != Way::Plain => "interleaved",
             (UNUSED_NONE, _) if self.copy.writes_limbs > 0 => "in limbs",
+            _ if self.takes_alpha() => "scaled",
+            _ if self.copy.conjugates > 0 => "conjugated",
             (UNUSED_NONE, 0) => "repacked",
             (UNUSED_NONE, _) => "transposed",
             (UNUSED_MIRROR, _) => "mirrored",
@@ -233,8 +261,12 @@ impl Repacking {
     }
 
     /// What the repack kernel has to do. That is nothing if the operand is packed.
-    pub fn params(&self, Sources { own, up, order }: Sources, target: u64) -> OperandCopy {
+    pub fn params(&self, Sources { own, up, order, alpha }: Sources, target: u64) -> OperandCopy {
         let mut copy = OperandCopy { source: own, source_end: own + self.copy.source_end, target, ..self.copy };
+        if self.takes_alpha() {
+            let sign = u64::from(self.target.is_conjugated) << (4 * self.target.element_bytes() - 1);
+            copy.factor = [alpha[0], alpha[1] ^ sign];
+        }
         match self.way {
             Way::Plain => {}
             Way::Reordered => copy.order = order,

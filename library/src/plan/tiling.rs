@@ -218,7 +218,8 @@ impl Tiling {
             return self.waves().div_ceil((ROUND_BYTES * f64::from(self.items()) / streamed_bytes) as u32 + 1);
         }
         let products = f64::from(self.tiles) * f64::from(self.k_tiles) * f64::from(self.tile.volume());
-        let round = ROUND_PRODUCTS[usize::from(!matches!(types.a, DataType::F32 | DataType::F64))];
+        let round = ROUND_PRODUCTS[usize::from(!matches!(types.a.real(), DataType::F32 | DataType::F64))];
+        let products = products * f64::from(types.a.parts().pow(2));
         ((products / f64::from(self.clusters()) / round) as u32).clamp(1, self.waves())
     }
 

@@ -10,6 +10,8 @@ use super::{Geometry, Problem};
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Form {
     Gemm,
+    /// Its addresses are those of arrays, which have its matrices'. Its batch strides only count their bytes.
+    Array,
     Blas3(Mode),
     Grouped(Groups),
     /// The batch is groups that divide k. They are never listed.
@@ -34,7 +36,7 @@ impl Form {
     /// What tells it from others of its kind in a tuning file: one word in lower case, without `=` or `#`.
     pub fn tuning_word(&self) -> Option<String> {
         match self {
-            Self::Gemm | Self::KGroups(_) => None,
+            Self::Gemm | Self::Array | Self::KGroups(_) => None,
             Self::Chain(_) => Some("chain".into()),
             // Neither fill nor diagonal changes the work.
             Self::Blas3(mode) => {
@@ -94,6 +96,10 @@ pub struct Mode {
     pub diagonal: Diagonal,
     /// Whether the general operand is D itself.
     pub in_place: bool,
+    /// Whether the mirror image of its triangle is conjugated. Never if it is real.
+    pub is_hermitian: bool,
+    /// Whether the two products of a rank-2k update have different factors: alpha, and its conjugate.
+    pub has_two_alphas: bool,
 }
 
 /// Where the groups' sizes come from. `Bindings::others` has a stack's ends, or their address on the device.

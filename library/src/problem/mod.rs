@@ -8,7 +8,7 @@ pub mod pieces;
 use std::{fmt, slice};
 
 use falchion_core::params::{self, EPILOGUE_SCALARS, EPILOGUE_VECTORS};
-use falchion_core::{Accumulation, ConvKind, Format, Kind, Pairing, Scales, SideData, Types, Weights};
+use falchion_core::{Accumulation, ConvKind, DataType, Format, Kind, Pairing, Scales, SideData, Types, Weights};
 
 use crate::Shape;
 use crate::shape::MAX_EXTENT;
@@ -33,6 +33,8 @@ pub struct Operand {
     pub scales: Option<Scales>,
     /// Whether indices pick its lines.
     pub is_gathered: bool,
+    /// Whether each element stands for its conjugate.
+    pub is_conjugated: bool,
 }
 
 /// A size of a [`Problem`], cut short to what one launch takes.
@@ -56,6 +58,7 @@ impl Operand {
             is_reordered: false,
             scales: None,
             is_gathered: false,
+            is_conjugated: false,
         }
     }
 
@@ -66,6 +69,15 @@ impl Operand {
 
     pub fn transposed(self) -> Self {
         Self { shape: self.shape.transposed(), ..self }
+    }
+
+    /// A complex row-major matrix as the real one that has its parts.
+    pub fn as_parts(self) -> Self {
+        let Shape { columns, leading_dimension, batch_stride, .. } = self.shape;
+        let [columns, leading_dimension, batch_stride] =
+            [columns, leading_dimension, batch_stride].map(|count| count.saturating_mul(2));
+        let shape = Shape { columns, leading_dimension, batch_stride, ..self.shape };
+        Self { shape, format: Format::dense(self.format.multiplied.real()), ..self }
     }
 
     pub fn line_bytes(self) -> u64 {
@@ -178,6 +190,7 @@ impl Problem {
         match &self.form {
             Form::Gemm if self.a.format.side_data == Some(SideData::Metadata) => Kind::SparseGemm,
             Form::Gemm => Kind::Gemm,
+            Form::Array => Kind::ArrayGemm,
             Form::Blas3(mode) => mode.kind,
             Form::Grouped(_) => Kind::GroupedGemm,
             Form::KGroups(_) => Kind::GroupedKGemm,
@@ -256,6 +269,15 @@ impl fmt::Display for Problem {
     }
 }
 
+/// A real number, or a part of a complex one, as an epilogue that computes in `dtype` takes it.
+pub fn scalar_bits(dtype: DataType, value: f64) -> u64 {
+    match dtype.real() {
+        DataType::F64 => value.to_bits(),
+        DataType::S32 => (value as i32).cast_unsigned().into(),
+        _ => (value as f32).to_bits().into(),
+    }
+}
+
 /// The addresses and values of one call.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Bindings {
@@ -270,6 +292,7 @@ pub struct Bindings {
     /// The bits of the epilogue's type, like the other scalars.
     pub alpha: u64,
     pub beta: u64,
+    /// Those of a spec's epilogue, or the imaginary parts of alpha and beta.
     pub scalars: [u64; EPILOGUE_SCALARS],
     pub vectors: [params::Vector; EPILOGUE_VECTORS],
     /// A spec's epilogue's matrices and outputs.

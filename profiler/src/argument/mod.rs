@@ -6,10 +6,12 @@ mod range;
 use std::fmt;
 
 use anyhow::{Context, Result, bail, ensure};
+use falchion::num_complex::Complex64;
 use falchion::{DataType, Layout};
 
 pub use self::problem::Problem;
 pub use self::range::Values;
+use crate::engine::gemm::Operand;
 use crate::table::Comma;
 use crate::text;
 
@@ -66,7 +68,7 @@ pub enum Role {
 pub enum Syntax {
     /// Whole numbers from the first bound to the second, and ranges of them.
     Integer(u64, u64),
-    /// Real numbers.
+    /// Real numbers, or complex ones.
     Scalar,
     /// True or false.
     Switch,
@@ -90,7 +92,7 @@ pub enum Value {
     /// Of [`Syntax::Integer`].
     Integer(u64),
     /// Of [`Syntax::Scalar`].
-    Scalar(f64),
+    Scalar(Complex64),
     /// Of [`Syntax::Tensor`] and [`Syntax::Image`].
     Tensor(Tensor),
     /// Of the other syntaxes, as rows print it.
@@ -104,6 +106,8 @@ pub struct Tensor {
     pub element: Element,
     /// Its layout, or any.
     pub layout: Option<Layout>,
+    /// Whether it stands for its conjugate.
+    pub is_conjugated: bool,
 }
 
 /// The type in a tensor argument.
@@ -119,6 +123,11 @@ pub enum Element {
 }
 
 impl Tensor {
+    /// An operand's layout, with this type.
+    pub fn of(element: Element, operand: Operand) -> Self {
+        Self { element, layout: Some(operand.layout), is_conjugated: operand.is_conjugated }
+    }
+
     /// Its type, if it names one.
     pub fn dtype(self) -> Option<DataType> {
         if let Element::Of(dtype) = self.element { Some(dtype) } else { None }
@@ -132,24 +141,23 @@ impl Syntax {
         ensure!(!item.is_empty(), "a value is missing");
         Ok(match self {
             Self::Integer(min, max) => Value::Integer(within(whole(item)?, min, max)?),
-            Self::Scalar => {
-                ensure!(!item.contains(['(', ')']), "falchion has no complex types; give a real number");
-                Value::Scalar(real(item.split(':').next().unwrap_or(item))?)
-            }
+            Self::Scalar => Value::Scalar(scalar(item.split(':').next().unwrap_or(item))?),
             Self::Switch => Value::Word(switch(&item.to_lowercase()).to_string()),
             Self::Tensor => {
                 // Any further fields are strides, which change nothing: tensors are packed.
                 let mut fields = item.split(':');
                 let element = element(fields.next().unwrap_or(item))?;
-                let layout = fields.next().map(layout).transpose()?.flatten();
+                let (layout, is_conjugated) = fields.next().map(layout).transpose()?.unwrap_or_default();
+                let is_real = matches!(element, Element::Of(dtype) if !dtype.is_complex());
+                ensure!(!(is_conjugated && is_real), "{element} is real, and has no conjugate; use row or column");
                 fields.try_for_each(|stride| whole(stride).map(drop))?;
-                Value::Tensor(Tensor { element, layout })
+                Value::Tensor(Tensor { element, layout, is_conjugated })
             }
             Self::Image(only) => {
                 let (element, layout) = item.split_once(':').unwrap_or((item, only));
                 let is_right = ["*", only].iter().any(|word| word.eq_ignore_ascii_case(layout.trim()));
                 ensure!(is_right, "falchion has no kernels for the layout `{layout}` here; its layout is {only}");
-                Value::Tensor(Tensor { element: self::element(element)?, layout: None })
+                Value::Tensor(Tensor { element: self::element(element)?, ..Tensor::default() })
             }
             Self::Type => Value::Word(element(item)?.to_string()),
             Self::Word(spellings) => Value::Word(text::look_up("value", item, spellings)?.into()),
@@ -226,6 +234,22 @@ pub fn real(word: &str) -> Result<f64> {
     number.with_context(|| format!("`{word}` is not a finite number; write it like 0.5"))
 }
 
+/// Reads a real number, or a complex one as `1+2i` or as `cutlass_profiler` writes it: `(1,2)` or `1+i2`.
+fn scalar(word: &str) -> Result<Complex64> {
+    let pair = word.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')?.split_once(','));
+    if let Some((re, im)) = pair.or_else(|| word.split_once("+i").filter(|(_, im)| !im.is_empty())) {
+        return Ok(Complex64::new(real(re)?, real(im)?));
+    }
+    let complex = word.parse().ok().filter(|number: &Complex64| number.is_finite() && word.ends_with(['i', 'j']));
+    complex.map_or_else(|| real(word).map(Into::into), Ok)
+}
+
+/// A scalar as rows print it.
+pub fn scalar_text(Complex64 { re, im }: Complex64) -> String {
+    let sign = if im > 0.0 { "+" } else { "" };
+    if im == 0.0 { text::lossless(re) } else { format!("{}{sign}{}i", text::lossless(re), text::lossless(im)) }
+}
+
 /// Checks a number against an argument's bounds.
 pub fn within(number: i128, min: u64, max: u64) -> Result<u64> {
     ensure!(number >= min.into(), "{number} is too small; the least is {min}");
@@ -244,7 +268,7 @@ pub fn type_name(dtype: DataType) -> &'static str {
 
 fn element(word: &str) -> Result<Element> {
     const LACKING: &str = "fe2m3 fe3m2 fe2m1 fue8m0 fue4m3 f8 f6 f4 b1 s2 s4 s16 s64 u2 u4 u16 u32 u64 \
-        cf16 cbf16 ctf32 cf32 cf64 cs2 cs4 cs8 cs16 cs32 cs64 cu2 cu4 cu8 cu16 cu32 cu64";
+        cf16 cbf16 ctf32 cs2 cs4 cs8 cs16 cs32 cs64 cu2 cu4 cu8 cu16 cu32 cu64";
     let word = word.trim();
     let mut types: Vec<_> = DataType::ALL.iter().map(|&dtype| (type_name(dtype), Element::Of(dtype))).collect();
     if LACKING.split(' ').any(|name| name.eq_ignore_ascii_case(word)) {
@@ -255,18 +279,19 @@ fn element(word: &str) -> Result<Element> {
     word.parse().map(Element::Of).or_else(|_| text::look_up("type", word, &types))
 }
 
-fn layout(word: &str) -> Result<Option<Layout>> {
+/// A layout, and whether it is conjugated. `h` and `c` are CUTLASS's letters for those.
+fn layout(word: &str) -> Result<(Option<Layout>, bool)> {
     const LACKING: &str = "nk2 nk4 nk16 nk32 nk64 tk2 tk4 tk16 tk32 tk64 \
         nhwc nchw ndhwc ncdhw nc32hw32 nc64hw64 c32rsk32 c64rsk64";
     if LACKING.split(' ').any(|name| name.eq_ignore_ascii_case(word.trim())) {
         bail!("falchion has no kernels for the layout `{word}`; its layouts are row and column");
     }
     let (row, column) = (Some(Layout::Row), Some(Layout::Column));
-    text::look_up(
-        "layout",
-        word,
-        &[("row", row), ("t", row), ("column", column), ("col", column), ("n", column), ("*", None)],
-    )
+    let plain = [("row", row), ("t", row), ("column", column), ("col", column), ("n", column), ("*", None)];
+    let conjugated = [("conj_row", row), ("h", row), ("conj_column", column), ("c", column)];
+    let all =
+        plain.map(|(word, it)| (word, (it, false))).into_iter().chain(conjugated.map(|(word, it)| (word, (it, true))));
+    text::look_up("layout", word, &Vec::from_iter(all))
 }
 
 impl fmt::Display for Element {
@@ -282,7 +307,7 @@ impl fmt::Display for Element {
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.layout {
-            Some(layout) => write!(f, "{}:{layout}", self.element),
+            Some(layout) => write!(f, "{}:{}{layout}", self.element, if self.is_conjugated { "conj_" } else { "" }),
             None => self.element.fmt(f),
         }
     }
@@ -292,7 +317,7 @@ impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Integer(number) => number.fmt(f),
-            Self::Scalar(number) => f.write_str(&text::lossless(*number)),
+            Self::Scalar(number) => f.write_str(&scalar_text(*number)),
             Self::Tensor(tensor) => tensor.fmt(f),
             Self::Word(word) => f.write_str(word),
         }

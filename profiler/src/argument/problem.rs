@@ -3,6 +3,7 @@
 use falchion::Layout;
 
 use super::{Tensor, Value};
+use crate::engine::complex::Imaginary;
 
 /// One value for each argument that was given.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -47,9 +48,13 @@ impl Problem {
         if let Some(&Value::Integer(number)) = self.get(name) { Some(number) } else { None }
     }
 
-    /// The real number `name`, if it was given.
-    pub fn scalar(&self, name: &str) -> Option<f64> {
-        if let Some(&Value::Scalar(number)) = self.get(name) { Some(number) } else { None }
+    /// Alpha and beta, which are 1 and 0 unless they were given.
+    pub fn scalars(&self) -> (f64, f64, Imaginary) {
+        let [alpha, beta] = [("alpha", 1.0), ("beta", 0.0)].map(|(name, usual)| match self.get(name) {
+            Some(&Value::Scalar(number)) => number,
+            _ => usual.into(),
+        });
+        (alpha.re, beta.re, Imaginary { alpha: alpha.im, beta: beta.im })
     }
 
     /// The word `name`, if it was given.

@@ -41,12 +41,13 @@ impl Values {
         // The seed depends on the argument alone, so that shards and resumed runs draw alike.
         let seed = argument.name.bytes().fold(0u64, |seed, byte| seed.rotate_left(8) ^ u64::from(byte));
         let mut seeds = fastrand::Rng::with_seed(seed);
-        let items = lists.into_iter().flat_map(|list| list.strip_suffix(',').unwrap_or(list).split(',')).map(|item| {
-            match argument.syntax {
+        let items =
+            lists.into_iter().flat_map(|list| items(list.strip_suffix(',').unwrap_or(list))).map(|item| match argument
+                .syntax
+            {
                 Syntax::Integer(min, max) if item.contains(':') => range(item, min, max, seeds.u64(..)),
                 syntax => syntax.parse(item).map(Item::One),
-            }
-        });
+            });
         Ok(Self { items: items.collect::<Result<_>>()? })
     }
 
@@ -75,6 +76,15 @@ impl Values {
     pub fn iter(&self) -> impl Iterator<Item = Value> {
         self.items.iter().flat_map(|item| (0..item.count()).map(|index| item.get(index)))
     }
+}
+
+/// Splits at the commas that are not in brackets, as a complex number's is.
+fn items(list: &str) -> impl Iterator<Item = &str> {
+    let mut is_inside = false;
+    list.split(move |letter| {
+        is_inside = letter == '(' || is_inside && letter != ')';
+        letter == ',' && !is_inside
+    })
 }
 
 fn range(item: &str, min: u64, max: u64, seed: u64) -> Result<Item> {

@@ -102,12 +102,6 @@ impl Words {
         self.remove(|flag, _| is_foreign(flag));
         // Its help offers choices as `lower/upper`.
         self.change(&["fill_mode", "side_mode", "diag_type", "blas_mode"], |list| list.replace('/', ","));
-        // Complex scalars that are real.
-        self.change(&["alpha", "beta", "epilogue::alpha", "epilogue::beta"], |list| {
-            let pair = list.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')?.split_once(','));
-            let parts = pair.or_else(|| list.split_once("+i")).filter(|(_, im)| real(im).is_ok_and(|im| im == 0.0));
-            parts.map_or(list, |(re, _)| re).into()
-        });
     }
 
     /// It runs sparse kernels as `gemm`, and its manual runs groups so.

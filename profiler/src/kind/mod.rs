@@ -1,5 +1,6 @@
 //! The operation kinds. Each says what its arguments mean; sweeping, verifying, timing and reporting are shared.
 
+mod array;
 mod blas3;
 mod conv;
 mod experts;
@@ -38,6 +39,7 @@ pub const ALL: &[OperationKind] = &[
     &blas3::SYMM,
     &grouped::Profiler,
     &grouped::AlongK,
+    &array::Profiler,
     &experts::Profiler,
 ];
 

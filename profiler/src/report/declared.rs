@@ -40,6 +40,7 @@ fn arithmetic(record: &Record) -> Option<Arithmetic> {
         _ if has_limbs(record) => Arithmetic::TensorBf16,
         (_, true) => without_tensor_cores(input),
         // Columns spell tf32 as f32, so only a kernel's name tells it from f32 that is multiplied as f64.
+        (DataType::Cf32 | DataType::Cbf16x6, _) if record.provider == Provider::Falchion => Arithmetic::TensorF64,
         (DataType::F32, _) if record.name.contains("_mma_f32_") => Arithmetic::TensorF64,
         (DataType::F32, _) if !class.is_empty() => Arithmetic::TensorTf32,
         _ => on_tensor_cores(input),

@@ -139,7 +139,7 @@ fn operation(instance: &Instance) -> String {
 }
 
 fn alignment(instance: &Instance) -> u32 {
-    if matches!(instance.types.a, DataType::F32 | DataType::F64) { 1 } else { 16 / instance.types.a.bytes() }
+    if matches!(instance.types.a.real(), DataType::F32 | DataType::F64) { 1 } else { 16 / instance.types.a.bytes() }
 }
 
 fn before_sm90(instance: &Instance, instruction: Option<Extent>) -> String {
@@ -153,6 +153,8 @@ fn before_sm90(instance: &Instance, instruction: Option<Extent>) -> String {
     let core = match types.accum {
         DataType::F16 => 'h',
         DataType::F64 => 'd',
+        DataType::Cf32 => 'c',
+        DataType::Cf64 => 'z',
         DataType::S32 => 'i',
         _ => 's',
     };

@@ -108,6 +108,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS) compare(const Compar
         mine.wrong += 1;
         mine.inverted_first_wrong = max(mine.inverted_first_wrong, ~index);
         const bool by_row = p.got.row_major;
+        place = number_at(p.got, place);
         const u64 position[3] = {place.batch, by_row ? place.line : place.along, by_row ? place.along : place.line};
         for (u32 axis = 0; axis < 3; ++axis) {
             mine.inverted_lowest[axis] = max(mine.inverted_lowest[axis], ~position[axis]);
@@ -181,8 +182,9 @@ extern "C" __global__ void __launch_bounds__(32) publish(const Compare p) {
         const u32 lanes = __ballot_sync(WHOLE_WARP, wrong);
         const u32 rank = samples + __popc(lanes & ((1u << threadIdx.x) - 1));
         if (wrong && rank < SAMPLES) {
-            const u64 row = p.got.row_major ? place.line : place.along;
-            const u64 column = p.got.row_major ? place.along : place.line;
+            const u64 along = number_at(p.got, place).along;
+            const u64 row = p.got.row_major ? place.line : along;
+            const u64 column = p.got.row_major ? along : place.line;
             const double allowed = is_used ? allowed_error(p, index, expected) : 0.0;
             p.report->sample[rank] = {place.batch, row, column, got, expected, allowed};
         }

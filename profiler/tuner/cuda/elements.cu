@@ -12,9 +12,10 @@ using i64 = long long;
 constexpr u32 BLOCK_THREADS = 256;
 constexpr u32 WHOLE_WARP = 0xffffffff;
 
-enum class Type : u64 { F16, Bf16, F32, F64, E4m3, E5m2, S8, U8, S32 };
+enum class Type : u64 { F16, Bf16, F32, F64, E4m3, E5m2, S8, U8, S32, Cf32, Cf64 };
 
-// A batch of matrices. A line is a row of a row-major matrix, or a column of a column-major one.
+// A batch of matrices. A line is a row of a row-major matrix, or a column of a column-major one. Each part of a
+// complex number counts as an element of its line.
 struct View {
     u64 address;
     Type type;
@@ -46,11 +47,17 @@ __device__ Place place_at(const View& view, u64 batch, u64 row, u64 column) {
     return view.row_major ? Place{batch, row, column} : Place{batch, column, row};
 }
 
-// Some of the elements of each matrix.
+// The place of the number that an element is, or is a part of.
+__device__ Place number_at(const View& view, Place place) {
+    return {place.batch, place.line, view.type >= Type::Cf32 ? place.along / 2 : place.along};
+}
+
+// Some of the numbers of each matrix.
 enum class Part : u64 { Whole, Lower, Upper, StrictlyLower, StrictlyUpper };
 
 __device__ bool lies_in(Part part, const View& view, Place place) {
     if (part == Part::Whole) return true;
+    place = number_at(view, place);
     if (place.line == place.along) return part == Part::Lower || part == Part::Upper;
     const bool is_below = (place.line > place.along) == (view.row_major != 0);
     return is_below == (part == Part::Lower || part == Part::StrictlyLower);
@@ -116,6 +123,7 @@ __device__ double decode(Type type, u64 bits) {
     switch (type) {
         case Type::F16: return from_half(u16(bits));
         case Type::Bf16: return __uint_as_float(u32(bits) << 16);
+        case Type::Cf32:
         case Type::F32: return __uint_as_float(u32(bits));
         case Type::E4m3:
             if ((bits & 0x7f) == 0x7f) return from_half(0x7fff);
@@ -145,6 +153,7 @@ __device__ double round_to(Type type, double x) {
     switch (type) {
         case Type::F16: return round_float(x, 10, -14, 65504.0, infinity);
         case Type::Bf16: return round_float(x, 7, -126, 0x1.fep127, infinity);
+        case Type::Cf32:
         case Type::F32: return float(x);
         case Type::E4m3: return round_float(x, 3, -6, 448.0, 448.0);
         case Type::E5m2: return round_float(x, 2, -14, 57344.0, 57344.0);
@@ -160,12 +169,14 @@ __device__ u64 encode(Type type, double x) {
     switch (type) {
         case Type::F16: return to_half(float(rounded));
         case Type::Bf16: return __float_as_uint(float(rounded)) >> 16;
+        case Type::Cf32:
         case Type::F32: return __float_as_uint(float(rounded));
         case Type::E4m3: {
             const u32 half = to_half(float(rounded) / 256.0f);
             return isnan(x) ? 0x7f : (half >> 8 & 0x80) | (half >> 7 & 0x7f);
         }
         case Type::E5m2: return to_half(float(rounded)) >> 8;
+        case Type::Cf64:
         case Type::F64: return u64(__double_as_longlong(rounded));
         default: return u32(int(rounded));
     }

@@ -24,7 +24,7 @@ __device__ double draw(u64 seed, u64 index, u32 which) {
     return double(scramble(seed + (3 * index + which) * 0x9e3779b97f4a7c15) >> 11) * 0x1p-53;
 }
 
-__device__ double value_of(const Recipe& recipe, u64 index, Place place) {
+__device__ double value_of(const Recipe& recipe, u64 index, bool is_on_diagonal) {
     const double first = draw(recipe.seed, index, 0);
     double value;
     switch (recipe.pattern) {
@@ -37,7 +37,7 @@ __device__ double value_of(const Recipe& recipe, u64 index, Place place) {
             break;
         }
         case Pattern::Sequential: return recipe.origin + recipe.width * double(index);
-        default: return place.line == place.along;
+        default: return is_on_diagonal;
     }
     if (recipe.nonzero_share < 1.0 && draw(recipe.seed, index, 2) >= recipe.nonzero_share) return 0.0;
     return recipe.quantum > 0.0 ? rint(value / recipe.quantum) * recipe.quantum : value;
@@ -45,7 +45,8 @@ __device__ double value_of(const Recipe& recipe, u64 index, Place place) {
 
 extern "C" __global__ void __launch_bounds__(BLOCK_THREADS) fill(const Fill p) {
     for_each_element(p.view, [&](u64 index, Place place) {
-        if (lies_in(p.part, p.view, place)) store(p.view, place, value_of(p.recipe, index, place));
+        const bool is_on_diagonal = place.along == (p.view.type >= Type::Cf32 ? 2 * place.line : place.line);
+        if (lies_in(p.part, p.view, place)) store(p.view, place, value_of(p.recipe, index, is_on_diagonal));
     });
 }
 

@@ -78,6 +78,9 @@ impl Problem {
         match (self.precision, case.a.dtype) {
             (Precision::Tf32, DataType::F32) => (case.a.dtype, case.b.dtype) = (DataType::Tf32, DataType::Tf32),
             (Precision::Bf16x6, DataType::F32) => (case.a.dtype, case.b.dtype) = (DataType::Bf16x6, DataType::Bf16x6),
+            (Precision::Bf16x6, DataType::Cf32) => {
+                (case.a.dtype, case.b.dtype) = (DataType::Cbf16x6, DataType::Cbf16x6)
+            }
             (Precision::F16Accumulation, DataType::F16) => case.accum = DataType::F16,
             (Precision::FastFp8Accumulation, input) if input.is_fp8() => case.accumulation = Accumulation::Fast,
             _ => {}

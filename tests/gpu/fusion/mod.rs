@@ -19,7 +19,10 @@ const EXPRESSIONS_PER_SEED: u64 = 10;
 pub fn tests() -> Vec<Test> {
     let gates = |kernel: &&Kernel| {
         let Instance { kind, types, .. } = kernel.instance();
-        matches!(kind, Kind::Gemm | Kind::GroupedGemm) && types.d != DataType::S32 && types.a != DataType::Bf16x6
+        matches!(kind, Kind::Gemm | Kind::GroupedGemm)
+            && types.d != DataType::S32
+            && !types.d.is_complex()
+            && types.a != DataType::Bf16x6
     };
     let gated: Vec<_> = all_selected().filter(gates).collect();
     let mut all: Vec<_> = gated.iter().map(|kernel| Test::of_kernel("fusion::gate", kernel, gate)).collect();

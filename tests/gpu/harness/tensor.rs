@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use falchion::cudarc::driver::{CudaSlice, CudaStream};
+use falchion::cudarc::driver::{CudaSlice, CudaStream, DevicePtr};
 use falchion::half::{bf16, f16};
 use falchion::{DataType, Kernel, Matrix, MatrixMut, Operation, Shape};
 use falchion_profiler::engine::element;
@@ -93,6 +93,10 @@ impl<'a> Tensor<'a> {
     /// An output, holding a value that no test expects.
     pub fn blank(rig: &'a Rig, dtype: DataType, length: usize) -> Result<Self> {
         Self::periodic(rig, dtype, &[112.0; 1024], length)
+    }
+
+    pub fn address(&self) -> u64 {
+        self.bytes.device_ptr(self.stream).0
     }
 
     pub fn view(&self, shape: Shape) -> Matrix<'_> {

@@ -98,6 +98,11 @@ fn a_c_program_uses_the_blas3_functions() {
 }
 
 #[test]
+fn a_c_program_uses_complex_types_and_arrays() {
+    run_with(HEADER, &source("host/c_api/complex.c"), &[source("host/library/complex.yaml")]);
+}
+
+#[test]
 fn a_c_program_uses_quantised_weights() {
     run_with(HEADER, &source("host/c_api/weights.c"), &[source("host/library/weights.yaml")]);
 }

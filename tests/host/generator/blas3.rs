@@ -8,7 +8,7 @@ fn each_rule_refuses_by_name_and_its_way_out_is_accepted() {
     for (rule, broken, mended) in [
         ("BLAS-3 types", "symm, types: {a: bf16}", "symm, types: {a: f64}"),
         ("BLAS-3 types", "trmm, types: {a: f32, d: f16}", "trmm, types: {a: f32, d: f32}"),
-        ("BLAS-3 epilogue", "trmm, epilogue: {name: twice, expression: 2 * acc}", "trmm, epilogue: none"),
+        ("linear epilogue", "trmm, epilogue: {name: twice, expression: 2 * acc}", "trmm, epilogue: none"),
         ("square tile", "rank_k, tile: 64x128x32", "rank_k, tile: 64x128x32, cluster: 2x1"),
         ("rank update layouts", "rank_2k, layouts: {a: row, b: row}", "rank_2k, layouts: {a: row, b: column}"),
     ] {

@@ -3,6 +3,7 @@
 mod advice;
 mod arguments;
 mod blas3;
+mod complex;
 mod conv;
 mod conv_teams;
 mod conv_tma;

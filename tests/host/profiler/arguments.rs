@@ -51,13 +51,20 @@ fn unknown_words_suggest_the_nearest() {
 fn what_falchion_lacks_is_refused_by_name() {
     let desk = Desk::new();
     desk.run("--scale_vec_size_m=1 --operation=blockwiseGemm").fails(&["falchion has no `blockwiseGemm` kernels"]);
-    for dtype in ["fe2m1", "s4", "b1", "CF32", "cs8", "u16"] {
+    for dtype in ["fe2m1", "s4", "b1", "CF16", "cs8", "u16"] {
         refuses(&format!("--A={dtype}"), "A", &format!("no kernels for the type `{dtype}`"));
     }
     for layout in ["nk32", "tk2", "nhwc", "c64rsk64"] {
         refuses(&format!("--B=f16:{layout}"), "B", &format!("no kernels for the layout `{layout}`"));
     }
-    refuses("--alpha=(1,2)", "alpha", "complex");
+}
+
+#[test]
+fn complex_scalars_and_conjugates_have_several_spellings() {
+    gives("--alpha=(1,2),1+i2,1+2i,-0.5-1e-3j,2i,(3,0),4+i0", "alpha", "1+2i 1+2i 1+2i -0.5-0.001i 0+2i 3 4");
+    gives("--A=cf32:h,CF64:c,cf32:conj_row", "A", "cf32:conj_row cf64:conj_column cf32:conj_row");
+    refuses("--A=f32:h", "A", "has no conjugate");
+    refuses("--alpha=(1,x)", "alpha", "`x` is not a finite number");
 }
 
 #[test]

@@ -15,16 +15,9 @@ pub const EPILOGUE_SCALARS: usize = 4;
 /// The matrices that it can read and write besides C and D.
 pub const EPILOGUE_MATRICES: usize = 6;
 
-/// Declares constants for the host, and lists them for the generator to print.
-macro_rules! constants {
-    ($($(#[$meta:meta])* $name:ident = $value:literal;)*) => {
-        $($(#[$meta])* pub const $name: u32 = $value;)*
-        /// The names and values of the constants that kernels share with the host.
-        pub const CONSTANTS: &[(&str, u32)] = &[$((stringify!($name), $name)),*];
-    };
-}
-
 constants! {
+    /// The names and values of the constants that every kernel shares with the host.
+    CONSTANTS:
     /// The built-in epilogue's slot for A's scale.
     VECTOR_SCALE_A = 0;
     /// Its slot for B's scale.
@@ -337,6 +330,18 @@ params! {
         element_bytes: u32,
         /// 1 if it then writes each f32 as its limbs.
         writes_limbs: u32,
+        /// 1 if the elements are complex. They then always go one at a time.
+        is_complex: u32,
+        /// 1 if it conjugates them.
+        conjugates: u32,
+        /// 1 if the mirror image is conjugated, and the diagonal real.
+        is_hermitian: u32,
+        /// 1 if it multiplies them by `factor`.
+        scales: u32,
+        /// The bits of a real part and an imaginary one.
+        factor: [u64; 2],
+        /// 1 if each line of limbs becomes two: the factors of a product's real part, and those of its imaginary part.
+        expands: u32,
         /// An UNUSED_ constant. Any but UNUSED_NONE goes by the element.
         unused: u32,
         /// 1 if each line is used up to the diagonal, 0 if from there on.

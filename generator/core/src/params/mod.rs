@@ -103,7 +103,17 @@ macro_rules! params {
     )*};
 }
 
+/// Declares constants for the host, and lists them for the generator to print.
+macro_rules! constants {
+    ($(#[$list_meta:meta])* $list:ident: $($(#[$meta:meta])* $name:ident = $value:literal;)*) => {
+        $($(#[$meta])* pub const $name: u32 = $value;)*
+        $(#[$list_meta])*
+        pub const $list: &[(&str, u32)] = &[$((stringify!($name), $name)),*];
+    };
+}
+
 mod ceiling;
+mod complex;
 mod conv;
 mod conv_direct;
 mod conv_halo;
@@ -119,6 +129,7 @@ mod terms;
 mod weights;
 
 pub use ceiling::*;
+pub use complex::*;
 pub use conv::*;
 pub use conv_direct::*;
 pub use conv_halo::*;

@@ -50,7 +50,7 @@ impl Registers {
         let per_axis = if kernel.epilogue.addressing == Addressing::Folds { 15 } else { 8 };
         let more = kernel.mainloop.loaders.map(|loader| match loader {
             CpAsyncLoader::Matrix => 0,
-            CpAsyncLoader::Pairs => 4,
+            CpAsyncLoader::Pairs | CpAsyncLoader::Array => 4,
             CpAsyncLoader::Gather(gather) => per_axis * (gather.rank - 1),
         });
         let kept = warp.m / 16 * (warp.n / 8) * fragment + pointers.iter().chain(&more).sum::<u32>();

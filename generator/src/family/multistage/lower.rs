@@ -35,6 +35,8 @@ pub fn parts(design @ &Multistage { instance, kernel, multiply }: &Multistage) -
 
     let mut all = parts::prelude(instance.arch, kernel.params);
     all.push(Part::fixed("ptx/cp_async.cuh.tera"));
+    all.extend((resources.operand_alignment_bytes == 2).then(|| Part::fixed("ptx/copy_half.cuh.tera")));
+    all.extend(parts::complex(instance.types.a));
     all.extend(parts::scheduler(instance, kernel.scheduler));
     all.extend(accumulators.constants(instance));
     let division = json!({ "warps": parts::extent(warps), "k_block_depth": resources.instruction.k });
@@ -68,10 +70,15 @@ pub fn parts(design @ &Multistage { instance, kernel, multiply }: &Multistage) -
         "loads_tail": !matches!(loaders[0], CpAsyncLoader::Gather(_)),
         "keeps_stages": warps.k == 1 && multiply.limits().scratch_rows.is_none(),
         "loaders": "LoaderA, LoaderB",
+        "by_arrays": loaders[0] == CpAsyncLoader::Array,
     });
     let pipeline = Part::new("mainloop/multistage/pipeline.cuh.tera", pipeline);
     match loaders[0] {
         CpAsyncLoader::Pairs => all.extend([pipeline.within("single"), Part::fixed("loader/cp_async_pairs.cuh.tera")]),
+        CpAsyncLoader::Array => {
+            all.push(pipeline.within("single"));
+            all.extend(["loader/array.cuh.tera", "loader/cp_async_array.cuh.tera"].map(Part::fixed));
+        }
         _ => all.push(pipeline),
     }
     all.push(Part::new("reduction/warps.cuh.tera", json!({ "adds": warps.k > 1 })));
@@ -83,7 +90,11 @@ pub fn parts(design @ &Multistage { instance, kernel, multiply }: &Multistage) -
     all.extend(epilogue::parts(instance, &kernel.epilogue, room));
     all.extend(accumulators.store_tile(instance, &kernel.epilogue, false));
     all.push(Part::new("epilogue/prefetch_c.cuh.tera", json!({ "prefetches": kernel.mainloop.prefetches_c })));
-    let skeleton = json!({ "name": instance.to_string(), "resident_blocks": resources.resident_blocks });
+    let skeleton = json!({
+        "name": instance.to_string(),
+        "resident_blocks": resources.resident_blocks,
+        "is_complex": instance.types.a.is_complex(),
+    });
     all.push(Part::new("kernel/cp_async_gemm.cu.tera", skeleton));
     all
 }
@@ -118,12 +129,13 @@ fn loader(
 ) -> Part {
     let threads = 32 * warps.volume();
     let (copies, element_bytes) = (operand.copies(arrangement, threads), operand.dtype.bytes());
-    let (is_a, holds_operand) = (operand.name == "A", loader == CpAsyncLoader::Pairs);
+    let (is_a, holds_operand) = (operand.name == "A", matches!(loader, CpAsyncLoader::Pairs | CpAsyncLoader::Array));
     let mut values = json!({
         "operand": operand.name,
         "field": operand.name.to_lowercase(),
         "source": if holds_operand { "operand" } else if is_a { "params.a" } else { "params.b" },
         "holds_operand": holds_operand,
+        "by_arrays": loader == CpAsyncLoader::Array,
         "side": operand.side,
         "extent": if is_a { "m" } else { "n" },
         "line_stride": if is_a == operand.k_major { "row_stride" } else { "column_stride" },

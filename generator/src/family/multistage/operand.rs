@@ -1,7 +1,7 @@
 //! An operand's tile: how it lies in memory and in a stage, and how threads share its copies.
 
 use falchion_core::patch::{PATCH_ROWS, Patch};
-use falchion_core::{DataType, Format, Instance, Layout};
+use falchion_core::{DataType, Format, Instance, Kind, Layout};
 
 /// The bytes of all of shared memory's banks, and of a line of the L1.
 const BANKS_BYTES: u32 = 128;
@@ -58,10 +58,11 @@ fn common_power_of_two(x: u32, y: u32) -> u32 {
 }
 
 impl Operand {
-    pub fn both(instance @ &Instance { types, layouts, tile, .. }: &Instance) -> [Self; 2] {
+    pub fn both(instance @ &Instance { kind, types, layouts, tile, .. }: &Instance) -> [Self; 2] {
         // f32 and f64 multiply slowly enough to be fed one element at a time, and a thin tile waits for memory
-        // anyway. The rest are better repacked.
-        let narrow_bytes = match types.a {
+        // anyway. The rest are better repacked, if they can be.
+        let narrow_bytes = match types.a.real() {
+            _ if kind == Kind::ArrayGemm => types.a.bytes(),
             DataType::F32 | DataType::F64 => types.a.bytes(),
             DataType::F16 | DataType::Bf16 if tile.m * tile.n > THIN_SIDE * (tile.m + tile.n) => PIECE_BYTES,
             DataType::F16 | DataType::Bf16 if tile.m.max(tile.n) > SHORT_SIDE => 8,

@@ -2,7 +2,7 @@
 
 use falchion_core::limbs::Limbs;
 use falchion_core::tma::Staging;
-use falchion_core::{ArchLimits, DataType, Format, Instance, Scales, Schedule};
+use falchion_core::{ArchLimits, DataType, Format, Instance, Scales, Schedule, rules};
 
 use super::{BLOCK_ROWS, Wgmma};
 use crate::description::{Copies, OperandSource, Scheduler, Summation, WarpSpecialized};
@@ -79,7 +79,9 @@ impl Roles {
         let block_registers = if types.accum == DataType::F16 { tile.n / 4 } else { tile.n / 2 };
         let accumulators = blocks * block_registers;
         let WarpSpecialized { a_source, summation, copies, .. } = kernel.mainloop;
-        let promoted = summation == Summation::Promoted;
+        // Limbs keep a partial sum beside each accumulator. Other promoted sums take turns with one instruction's.
+        let (kept, promoted) =
+            if rules::has_limbs(instance) { (accumulators, false) } else { (0, summation == Summation::Promoted) };
         // For one instruction, and for a k-tile.
         let (a_operand, a_registers) = match a_source {
             OperandSource::SharedMemory => (0, 0),
@@ -94,7 +96,7 @@ impl Roles {
             }
             OperandSource::Sparse => (1, blocks * tile.k / 32),
         };
-        let held = accumulators + a_registers + if copies.scales { SCALE_REGISTERS } else { 0 };
+        let held = accumulators + kept + a_registers + if copies.scales { SCALE_REGISTERS } else { 0 };
         let in_mainloop = |n: u32| held + if promoted { n / 2 } else { 0 } + MAINLOOP_OVERHEAD;
         let limits = Self::limits(consumers, copies);
         let halve = in_mainloop(tile.n) > limits.consumer && promoted && tile.n.is_multiple_of(16);

@@ -30,7 +30,7 @@ fn check_operands(instance: &Instance) -> Result<(), Refusal> {
         "wgmma needs sm_90a, not {arch}; use `family: mma` there"
     );
     require!(
-        !matches!(a, DataType::F32 | DataType::F64),
+        !matches!(a.real(), DataType::F32 | DataType::F64),
         "wgmma types",
         "types",
         "wgmma has no {a} form; leave `family` out"

@@ -5,11 +5,11 @@
 mod experts;
 
 use falchion::{
-    Blas3, Choice, Conv, ConvKind, Error, Gemm, GroupRows, GroupedGemm, Handle, Matrix, MatrixMut, OnStream,
-    PackedMatrix, Quantise, Result, ScaledMatrix, SparseMatrix, Workspace,
+    ArrayGemm, Blas3, Choice, Conv, ConvKind, Error, Gemm, GroupRows, GroupedGemm, Handle, Matrix, MatrixArray,
+    MatrixMut, OnStream, PackedMatrix, Quantise, Result, ScaledMatrix, SparseMatrix, Workspace,
 };
 
-use crate::description::{self, Description, Form, Geometry, Options, Packing, Role, Word};
+use crate::description::{self, Description, Form, Geometry, Options, Packing, Role, Triangle, Word};
 
 /// Only `Operation::run` makes one, whose caller vouches for the addresses.
 pub struct Call<'a> {
@@ -38,6 +38,7 @@ impl<'a> Call<'a> {
                 self.enqueue(&grouped.choice(self.choice))
             }
             Form::AlongK => self.enqueue(&GroupedGemm::along_k(self.product(None), ends()).choice(self.choice)),
+            Form::Array => self.enqueue(&self.array_gemm()),
             Form::Quantise => self.enqueue(&Quantise::new(a(), d(), self.output(&Role::D.blocks()))),
             Form::Route => self.enqueue(&self.route()),
             Form::Combine => self.enqueue(&self.combine()),
@@ -45,11 +46,11 @@ impl<'a> Call<'a> {
             &Form::MoeGradient(packings) => self.enqueue(&self.moe_gradient(packings)),
             Form::Conv2d(geometry) => self.enqueue(&self.conv(geometry)),
             Form::Conv3d(geometry) => self.enqueue(&self.conv(geometry)),
-            Form::RankK(it) => self.enqueue(&self.blas3(Blas3::rank_k(it.fill.0, a(), d()))),
-            Form::Rank2K(it) => self.enqueue(&self.blas3(Blas3::rank_2k(it.fill.0, a(), b(), d()))),
-            Form::Symm(it) => self.enqueue(&self.blas3(Blas3::symm(it.side.0, it.fill.0, a(), b(), d()))),
+            Form::RankK(it) => self.enqueue(&self.blas3(it, Blas3::rank_k(it.fill.0, a(), d()))),
+            Form::Rank2K(it) => self.enqueue(&self.blas3(it, Blas3::rank_2k(it.fill.0, a(), b(), d()))),
+            Form::Symm(it) => self.enqueue(&self.blas3(it, Blas3::symm(it.side.0, it.fill.0, a(), b(), d()))),
             Form::Trmm(it) => {
-                self.enqueue(&self.blas3(Blas3::trmm(it.side.0, it.fill.0, it.diagonal.0, a(), b(), d())))
+                self.enqueue(&self.blas3(it, Blas3::trmm(it.side.0, it.fill.0, it.diagonal.0, a(), b(), d())))
             }
         }
     }
@@ -74,7 +75,8 @@ impl<'a> Call<'a> {
     fn input(&self, role: &Role) -> Matrix<'a> {
         let (address, matrix) = self.operand(role);
         // SAFETY: see the type.
-        unsafe { Matrix::from_raw(address, matrix.dtype.0, matrix.shape()) }
+        let view = unsafe { Matrix::from_raw(address, matrix.dtype.0, matrix.shape()) };
+        if matrix.is_conjugated { view.conjugated() } else { view }
     }
 
     fn optional(&self, role: &Role) -> Option<Matrix<'a>> {
@@ -127,7 +129,7 @@ impl<'a> Call<'a> {
         let Description { operands, options, .. } = self.operation;
         for (Word(role), _) in operands {
             gemm = match role {
-                Role::C => gemm.add(options.beta, self.input(role)),
+                Role::C => gemm.complex_add(options.beta, self.input(role)),
                 Role::Bias => gemm.bias(self.input(role)),
                 Role::ScaleA => gemm.scale_a(self.input(role)),
                 Role::ScaleB => gemm.scale_b(self.input(role)),
@@ -149,7 +151,7 @@ impl<'a> Call<'a> {
         if options.is_residual {
             gemm = gemm.residual();
         }
-        gemm.alpha(options.alpha).precision(options.precision.0)
+        gemm.complex_alpha(options.alpha).precision(options.precision.0)
     }
 
     fn conv<const RANK: usize>(&self, geometry: &Geometry<RANK>) -> Conv<'a> {
@@ -162,7 +164,7 @@ impl<'a> Call<'a> {
         let mut conv = pass(geometry.shape(), self.input(&Role::A), self.input(&Role::B), self.result());
         for (Word(role), _) in operands {
             conv = match role {
-                Role::C => conv.add(options.beta, self.input(role)),
+                Role::C => conv.add(options.beta.re, self.input(role)),
                 Role::Bias => conv.bias(self.input(role)),
                 Role::Vector(name) => conv.vector(name, self.input(role)),
                 Role::Matrix(name) => conv.matrix(name, self.input(role)),
@@ -172,12 +174,22 @@ impl<'a> Call<'a> {
         }
         conv = options.scalars.iter().fold(conv, |conv, (name, value)| conv.scalar(name, *value));
         conv = options.custom.as_deref().into_iter().fold(conv, Conv::custom);
-        conv.alpha(options.alpha).precision(options.precision.0).choice(self.choice)
+        conv.alpha(options.alpha.re).precision(options.precision.0).choice(self.choice)
     }
 
-    fn blas3(&self, product: Blas3<'a>) -> Blas3<'a> {
+    fn array_gemm(&self) -> ArrayGemm<'a> {
+        let [a, b, d] = [Role::A, Role::B, Role::D].map(|role| {
+            let (address, matrix) = self.operand(&role);
+            MatrixArray::from_raw(address, matrix.batch_count, matrix.dtype.0, matrix.shape().batched(1, 0))
+        });
+        // SAFETY: see the type.
+        unsafe { ArrayGemm::new(a, b, d) }.choice(self.choice)
+    }
+
+    fn blas3(&self, triangle: &Triangle, product: Blas3<'a>) -> Blas3<'a> {
         let Options { alpha, beta, precision, .. } = self.operation.options;
-        let product = product.alpha(alpha).precision(precision.0).choice(self.choice);
-        self.optional(&Role::C).into_iter().fold(product, |product, c| product.add(beta, c))
+        let product = if triangle.is_hermitian { product.hermitian() } else { product };
+        let product = product.complex_alpha(alpha).precision(precision.0).choice(self.choice);
+        self.optional(&Role::C).into_iter().fold(product, |product, c| product.complex_add(beta, c))
     }
 }

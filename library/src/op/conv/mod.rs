@@ -182,7 +182,7 @@ impl<'a> Conv<'a> {
             gate: None,
             quantised: None,
             c: self.product.source(epilogue.custom.is_some()).map(|source| operand(source, d_shape, d_offset)),
-            is_c_optional: epilogue.custom.is_some() && epilogue.beta == 0.0,
+            is_c_optional: epilogue.custom.is_some() && !epilogue.has_beta(),
             d: operand(d, d_shape, d_offset),
             effort: epilogue.effort(),
             custom: epilogue.custom.map(str::to_owned),

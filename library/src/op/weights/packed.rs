@@ -176,7 +176,14 @@ impl<'a> PackedMatrix<'a> {
         // Kernels work the stride out from the sizes. This one only has to be aligned, and not 0.
         let stride = own.patch().matrix_bytes(rows, columns);
         let shape = Shape::new(columns, rows, Layout::Column).batched(batch_count, stride);
-        Input { memory, shape, format: Format::packed(weights, dtype), is_reordered, scales: None }
+        Input {
+            is_conjugated: false,
+            memory,
+            shape,
+            format: Format::packed(weights, dtype),
+            is_reordered,
+            scales: None,
+        }
     }
 
     /// What writes its values to `dense`. `address` admits each view.

@@ -6,14 +6,13 @@ use std::str::FromStr;
 
 use falchion::{DataType, Instance, Kind, Layout};
 
-use super::gemm::settle;
+use super::gemm::{check_real, settle};
 use super::{Facts, OperationProfiler, Refusal, Vendor, Work, product};
-use crate::argument::{Element, Problem, Tensor, type_name};
+use crate::argument::{Element, Problem, Tensor, scalar_text, type_name};
 use crate::cells::Cells;
 use crate::engine::Workload;
 use crate::engine::blas3::Case;
 use crate::engine::gemm::{Operand, Source};
-use crate::text::lossless;
 
 /// Its suite keys are the general operands' rows and columns, and A.
 #[derive(Debug)]
@@ -68,7 +67,7 @@ impl Profiler {
     }
 
     fn describe(&self, case: &Case, blas_mode: &str) -> Work {
-        let tensor = |operand: Operand| Tensor { element: Element::Of(operand.dtype), layout: Some(operand.layout) };
+        let tensor = |operand: Operand| Tensor::of(Element::Of(operand.dtype), operand);
         let cells = [
             (self.0.arguments[0].name, "universal".into()),
             (self.0.suite_keys[0], case.size[0].to_string()),
@@ -80,8 +79,8 @@ impl Profiler {
             ("fill_mode", case.fill.to_string()),
             ("diag_type", case.diagonal.to_string()),
             ("blas_mode", blas_mode.into()),
-            ("alpha", lossless(case.alpha)),
-            ("beta", lossless(case.beta)),
+            ("alpha", scalar_text(case.scalars()[0])),
+            ("beta", scalar_text(case.scalars()[1])),
             ("batch_count", case.batch_count.to_string()),
         ];
         let in_place = (self.0.kind == Kind::Trmm).then(|| ("in_place", case.overwrites_b().to_string()));
@@ -103,11 +102,11 @@ impl Profiler {
 }
 
 /// `cutlass_profiler`'s bytes and flops. It counts a batch in no kind's flops, nor in trmm's bytes, and
-/// trmm's flops as if A stood on the left.
+/// trmm's flops as if A stood on the left. Its factor of 4 for complex types comes twice in rank_k's.
 fn counts(case: &Case) -> (u64, u64) {
     let (width, x, [rows, columns]) = (u64::from(case.d.dtype.bytes()), case.order(), case.size);
     let (general, triangle) = (product(&[width, rows, columns]), product(&[width, x, x.saturating_add(1)]) / 2);
-    let passes = 1 + u64::from(case.beta != 0.0);
+    let passes = 1 + u64::from(case.reads_c());
     let [next_row, next_column] = case.size.map(|size| size.saturating_add(1));
     let (batch, generals, triangles, flops) = match case.kind {
         Kind::RankK => (case.batch_count, 2, passes, [rows, next_row, next_column, 1]),
@@ -115,7 +114,9 @@ fn counts(case: &Case) -> (u64, u64) {
         Kind::Trmm => (1, 2, 1, [rows, next_row, columns, 1]),
         _ => (case.batch_count, 1 + passes, 1, [2, rows, columns, x.saturating_add(1)]),
     };
-    (product(&[batch, generals, general]).saturating_add(product(&[batch, triangles, triangle])), product(&flops))
+    let factor = u64::from(case.d.dtype.parts()).pow(if case.kind == Kind::RankK { 4 } else { 2 });
+    let bytes = product(&[batch, generals, general]).saturating_add(product(&[batch, triangles, triangle]));
+    (bytes, product(&flops).saturating_mul(factor))
 }
 
 /// The mode `name`, if it was given.
@@ -150,12 +151,16 @@ impl OperationProfiler for Profiler {
         case.fill = mode(problem, "fill_mode").unwrap_or(case.fill);
         case.diagonal = mode(problem, "diag_type").unwrap_or(case.diagonal);
         case.batch_count = problem.integer("batch_count").unwrap_or(1);
-        case.alpha = problem.scalar("alpha").unwrap_or(1.0);
-        case.beta = problem.scalar("beta").filter(|_| self.0.kind != Kind::Trmm).unwrap_or(0.0);
-        if case.beta != 0.0 || mode(problem, "in_place") == Some(true) {
+        case.is_hermitian = problem.word("blas_mode") == Some("hermitian") && case.d.dtype.is_complex();
+        (case.alpha, case.beta, case.imaginary) = problem.scalars();
+        check_real(problem, case.d.dtype).map_err(|flag| Refusal::Operand(3, flag))?;
+        if self.0.kind == Kind::Trmm {
+            (case.beta, case.imaginary.beta) = (0.0, 0.0);
+        }
+        if case.reads_c() || mode(problem, "in_place") == Some(true) {
             case.c = Source::InPlace;
         }
-        if case.overwrites_b() && case.b.layout != case.d.layout {
+        if case.overwrites_b() && (case.b.layout != case.d.layout || case.b.is_conjugated) {
             return Err(Refusal::Operand(3, "--in_place, since B is then laid out like D".into()));
         }
         case.check().map_err(|error| Refusal::Unable(error.to_string()))?;

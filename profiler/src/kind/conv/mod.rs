@@ -84,6 +84,7 @@ impl OperationProfiler for Profiler {
             case = Case { pass: instance.conv_kind.unwrap_or(case.pass), ..case.with_types(instance.types) };
         }
         require(problem, "conv_kind", &Value::Word(case.pass.to_string())).map_err(|flag| Refusal::Operand(0, flag))?;
+        super::gemm::check_real(problem, DataType::F32).map_err(|flag| Refusal::Operand(0, flag))?;
         let types = [case.input, case.input, case.output];
         for (place, (name, dtype)) in (1..).zip(case.arrange(TENSORS).into_iter().zip(types)) {
             let tensor = problem.tensor(name);
@@ -131,8 +132,7 @@ impl Profiler {
         case.output = d.unwrap_or(case.input).storage();
         case.accum = problem.word("accum").and_then(|word| word.parse().ok()).unwrap_or(case.accum);
         case.mode = problem.word("conv_mode").and_then(|word| word.parse().ok()).unwrap_or(case.mode);
-        case.alpha = problem.scalar("alpha").unwrap_or(1.0);
-        case.beta = problem.scalar("beta").unwrap_or(0.0);
+        (case.alpha, case.beta, _) = problem.scalars();
         case
     }
 

@@ -10,11 +10,10 @@ use serde::Deserialize;
 
 use self::weights::Format;
 use super::{Cell, Facts, OperationProfiler, Refusal, Vendor, Work, product, require};
-use crate::argument::{Argument, Element, Problem, Tensor, Value, type_name};
+use crate::argument::{Argument, Element, Problem, Tensor, Value, scalar_text, type_name};
 use crate::cells::Cells;
 use crate::engine::Workload;
 use crate::engine::gemm::{Case, Operand};
-use crate::text::lossless;
 
 #[derive(Debug)]
 pub(super) struct Profiler;
@@ -101,15 +100,15 @@ pub(super) fn settled(
         .try_for_each(|(place, passed)| passed.map_err(|flag| Refusal::Operand(place, flag)))?;
 
     case.batch_count = problem.integer("batch_count").unwrap_or(1);
-    case.alpha = problem.scalar("alpha").unwrap_or(1.0);
-    case.beta = problem.scalar("beta").unwrap_or(0.0);
+    (case.alpha, case.beta, case.imaginary) = problem.scalars();
+    check_real(problem, case.d.dtype).map_err(|flag| Refusal::Operand(7, flag))?;
     let epilogue = custom.as_deref().or(problem.word("epilogue")).unwrap_or("none");
     if custom.is_none() {
         case = case.with_epilogue(epilogue).map_err(|_| Refusal::Operand(7, format!("--epilogue={epilogue}")))?;
     }
     if !has_source && case.reads_c() {
-        let reader =
-            if case.beta == 0.0 { format!("the epilogue {epilogue}") } else { format!("beta = {}", case.beta) };
+        let beta = scalar_text(case.scalars()[1]);
+        let reader = if beta == "0" { format!("the epilogue {epilogue}") } else { format!("beta = {beta}") };
         return Err(Refusal::Operand(8, format!("--C=void, which cannot go with {reader}")));
     }
     if has_source && problem.tensor("C").layout.is_some_and(|layout| layout != case.d.layout) {
@@ -117,6 +116,17 @@ pub(super) fn settled(
     }
     let source = if has_source { Element::Of(case.c_type()) } else { Element::Void };
     Ok(describe(&case, source, epilogue))
+}
+
+/// Refuses a complex scalar for a real result.
+pub(super) fn check_real(problem: &Problem, d: DataType) -> Result<(), String> {
+    let complex = ["alpha", "beta"].into_iter().find_map(|name| match problem.get(name)? {
+        value @ Value::Scalar(number) if number.im != 0.0 => {
+            Some(format!("--{name}={value}, which needs cf32 or cf64"))
+        }
+        _ => None,
+    });
+    complex.filter(|_| !d.is_complex()).map_or(Ok(()), Err)
 }
 
 /// A B of a named type is dense, unless `--weights` says otherwise.
@@ -179,14 +189,16 @@ pub(super) fn unbound_case(problem: &Problem, sizes: [u64; 3], usual: DataType) 
 pub(super) fn settle(problem: &Problem, name: &str, operand: &mut Operand) -> Result<(), String> {
     let tensor = problem.tensor(name);
     operand.layout = tensor.layout.unwrap_or(operand.layout);
+    operand.is_conjugated = tensor.is_conjugated;
     let matches = tensor.element == Element::Any || tensor.element == Element::Of(operand.dtype);
-    if matches { Ok(()) } else { Err(format!("--{name}={tensor}")) }
+    let may_conjugate = operand.dtype.is_complex() && ["A", "B"].contains(&name);
+    if matches && (may_conjugate || !tensor.is_conjugated) { Ok(()) } else { Err(format!("--{name}={tensor}")) }
 }
 
 /// The work of `case`, whose C is of the type `source` and whose epilogue is spelt `epilogue`.
 pub fn describe(case: &Case, source: Element, epilogue: &str) -> Work {
     let &Case { m, n, k, batch_count, .. } = case;
-    let tensor = |element, operand: &Operand| Tensor { element, layout: Some(operand.layout) }.to_string();
+    let tensor = |element, operand: &Operand| Tensor::of(element, *operand).to_string();
     let own = |operand: &Operand| tensor(Element::Of(operand.dtype), operand);
     let arguments = [
         ("gemm_kind", "universal".into()),
@@ -197,8 +209,8 @@ pub fn describe(case: &Case, source: Element, epilogue: &str) -> Work {
         ("B", own(&case.b)),
         ("C", tensor(source, &case.d)),
         ("D", own(&case.d)),
-        ("alpha", lossless(case.alpha)),
-        ("beta", lossless(case.beta)),
+        ("alpha", scalar_text(case.scalars()[0])),
+        ("beta", scalar_text(case.scalars()[1])),
         ("batch_count", batch_count.to_string()),
         ("accum", type_name(case.accum).into()),
         ("epilogue", epilogue.into()),
@@ -211,6 +223,7 @@ pub fn describe(case: &Case, source: Element, epilogue: &str) -> Work {
     let width = |operand: &Operand| u64::from(operand.dtype.bytes());
     // cutlass_profiler counts the output at C's width: twice if C is read, and not at all if it is void.
     let passes = if source == Element::Void { 0 } else { 1 + u64::from(case.reads_c()) };
+    let per_term = 2 * u64::from(case.a.dtype.parts().pow(2));
     Work {
         case: super::encode(case),
         summary: case.to_string(),
@@ -220,8 +233,8 @@ pub fn describe(case: &Case, source: Element, epilogue: &str) -> Work {
             &[width(&case.b), n, k],
             &[passes, width(&case.d), m, case.output().columns],
         ]),
-        flops: total(&[&[2, m, n, k], &[2, m, n]]),
+        flops: total(&[&[per_term, m, n, k], &[per_term, m, n]]),
         moved_bytes: case.bytes() as u64,
-        math_flops: total(&[&[2, m, n, k]]),
+        math_flops: total(&[&[per_term, m, n, k]]),
     }
 }

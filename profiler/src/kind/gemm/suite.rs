@@ -1,6 +1,6 @@
 //! The rows of a GEMM suite.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::weights::Format;
 use crate::argument::{Element, Syntax, Tensor, Value, whole, within};
@@ -15,8 +15,9 @@ pub(super) fn row(cell: Cell) -> Result<Work> {
     let required = |name| cell(name).unwrap_or_default();
     let size = |name| within(whole(required(name)).context(name)?, 0, u64::MAX).context(name);
     let operand = |name| match Syntax::Tensor.parse(required(name)).context(name)? {
-        Value::Tensor(Tensor { element: Element::Of(dtype), layout: Some(layout) }) => {
-            Ok(Operand::packed(dtype, layout))
+        Value::Tensor(Tensor { element: Element::Of(dtype), layout: Some(layout), is_conjugated }) => {
+            ensure!(name != "D" || !is_conjugated, "D: only A and B can be conjugated; use row or column");
+            Ok(Operand { is_conjugated, ..Operand::packed(dtype, layout) })
         }
         _ => bail!("{name}: give one type and one layout, such as bf16:row"),
     };

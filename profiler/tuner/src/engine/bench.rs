@@ -237,6 +237,7 @@ impl<'s> Bench<'s> {
         if !self.replicated.get() {
             self.reset_outputs()?;
             self.workspace.replicate(self.gpu())?;
+            (1..self.copies).try_for_each(|copy| self.workload.relocate(self, copy))?;
             self.replicated.set(true);
         }
         Ok(Stopwatch { gpu: self.gpu(), copies: self.copies, slowest_call_seconds: self.slowest_call_seconds() })

@@ -1,4 +1,5 @@
-//! Elements of any type as `f64`, on the host. `cuda/elements.cu` does the same on the device.
+//! Elements of any type as `f64`, on the host. `cuda/elements.cu` does the same on the device. An element of a complex
+//! type is one of a number's parts.
 
 use falchion::DataType;
 use float8::{F8E4M3, F8E5M2};
@@ -6,7 +7,7 @@ use half::{bf16, f16};
 
 /// The largest relative error of storing a value as `dtype`; 0 for integers.
 pub fn unit_roundoff(dtype: DataType) -> f64 {
-    match dtype.storage() {
+    match dtype.storage().real() {
         DataType::F16 => f16::EPSILON.to_f64() / 2.0,
         DataType::Bf16 => bf16::EPSILON.to_f64() / 2.0,
         DataType::F32 => f64::from(f32::EPSILON) / 2.0,
@@ -31,7 +32,7 @@ pub fn round_to(dtype: DataType, x: f64) -> f64 {
         let rounded = (x / quantum).round_ties_even() * quantum;
         if rounded.abs() > largest { f64::INFINITY.copysign(x) } else { rounded }
     };
-    match dtype.storage() {
+    match dtype.storage().real() {
         DataType::F16 => narrow(10, -14, f16::MAX.to_f64()),
         DataType::Bf16 => narrow(7, -126, bf16::MAX.to_f64()),
         DataType::F32 => (x as f32).into(),
@@ -47,10 +48,10 @@ pub fn round_to(dtype: DataType, x: f64) -> f64 {
 /// The value of the element that `bytes` begins with.
 pub fn decode(dtype: DataType, bytes: &[u8]) -> f64 {
     let mut word = [0; 8];
-    let width = dtype.bytes() as usize;
+    let width = dtype.real().bytes() as usize;
     word[..width].copy_from_slice(&bytes[..width]);
     let bits = u64::from_le_bytes(word);
-    match dtype.storage() {
+    match dtype.storage().real() {
         DataType::F16 => f16::from_bits(bits as u16).to_f64(),
         DataType::Bf16 => bf16::from_bits(bits as u16).to_f64(),
         DataType::F32 => f32::from_bits(bits as u32).into(),

@@ -2,8 +2,10 @@
 //!
 //! A [`Bench`] does all that for any [`Workload`]. Each operation kind has a module that implements one.
 
+pub mod array;
 mod bench;
 pub mod blas3;
+pub mod complex;
 pub mod conv;
 pub mod count;
 pub mod data;

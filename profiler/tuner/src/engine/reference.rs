@@ -66,7 +66,8 @@ impl Reference {
 
     /// Packed room for a kernel to fill. Without tolerances it has the output's type, to save memory.
     pub fn allocate(gpu: &Gpu, output: Tensor, with_tolerances: bool) -> Result<Self> {
-        let tensor = output.repacked(if with_tolerances { DataType::F64 } else { output.dtype });
+        let widest = if output.dtype.is_complex() { DataType::Cf64 } else { DataType::F64 };
+        let tensor = output.repacked(if with_tolerances { widest } else { output.dtype });
         let buffers = (0..=u8::from(with_tolerances)).map(|_| gpu.allocate(tensor.span_bytes()));
         Ok(Self::of(tensor, buffers.collect::<Result<_>>()?))
     }

@@ -3,6 +3,7 @@
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
+use falchion::num_complex::Complex64;
 use falchion::{DataType, Layout, Matrix, MatrixMut, Shape};
 
 use super::{Error, Result, element};
@@ -36,6 +37,17 @@ impl Tensor {
     /// The same matrices with no padding, in another type.
     pub fn repacked(self, dtype: DataType) -> Self {
         Self::packed(dtype, self.layout, [self.count, self.rows, self.columns])
+    }
+
+    /// The same memory with each part of a complex number as an element of its line.
+    pub fn parts(self) -> Self {
+        let grown = |count: u64| count.saturating_mul(self.dtype.parts().into());
+        let [rows, columns] = match self.layout {
+            Layout::Row => [self.rows, grown(self.columns)],
+            Layout::Column => [grown(self.rows), self.columns],
+        };
+        let (leading_dimension, batch_stride) = (grown(self.leading_dimension), grown(self.batch_stride));
+        Self { dtype: self.dtype.real(), rows, columns, leading_dimension, batch_stride, ..self }
     }
 
     /// The batch without the repeats that a batch stride of 0 makes.
@@ -140,7 +152,7 @@ pub enum Part {
 /// A tensor's values in host memory.
 #[derive(Clone, Debug, PartialEq)]
 pub struct HostTensor {
-    /// Packed, but for a batch stride of 0. Its type is the one that the values were stored as.
+    /// Packed, but for a batch stride of 0. Its type is the one that the values were stored as, or their parts.
     pub tensor: Tensor,
     /// The values in storage order.
     pub values: Vec<f64>,
@@ -157,6 +169,7 @@ impl HostTensor {
 
     /// Reads the values out of a copy of the tensor's memory.
     pub fn decode(tensor: Tensor, bytes: &[u8]) -> Self {
+        let tensor = tensor.parts();
         let width = tensor.dtype.bytes() as usize;
         Self::from_fn(tensor, |_, at| element::decode(tensor.dtype, &bytes[tensor.offset(at) as usize * width..]))
     }
@@ -164,6 +177,13 @@ impl HostTensor {
     /// The value at `[batch, row, column]`.
     pub fn at(&self, position: [u64; 3]) -> f64 {
         self.values[self.tensor.offset(position) as usize]
+    }
+
+    /// The complex number there, if these are the parts of such.
+    pub fn number(&self, [batch, row, column]: [u64; 3]) -> Complex64 {
+        let first = if self.tensor.layout == Layout::Row { [batch, row, 2 * column] } else { [batch, 2 * row, column] };
+        let parts = &self.values[self.tensor.offset(first) as usize..];
+        Complex64::new(parts[0], parts[1])
     }
 
     /// The same where it is repeated over the matrices, rows and columns that it lacks.
@@ -261,7 +281,10 @@ impl DeviceTensor {
         use DataType::*;
         let Self { tensor, address } = self;
         // The order of `Type` in `cuda/elements.cu`.
-        let code = [F16, Bf16, F32, F64, E4m3, E5m2, S8, U8, S32].iter().position(|&t| t == tensor.dtype.storage());
+        let code = [F16, Bf16, F32, F64, E4m3, E5m2, S8, U8, S32, Cf32, Cf64]
+            .iter()
+            .position(|&t| t == tensor.dtype.storage());
+        let tensor = tensor.parts();
         View {
             address,
             type_code: code.expect("the profiler's kernels know every storage type") as u64,

@@ -46,6 +46,11 @@ pub trait Workload: fmt::Debug + fmt::Display {
         Ok(())
     }
 
+    /// Mends the addresses that a copy of the inputs holds, once it has been made from the first.
+    fn relocate(&self, _bench: &Bench, _copy: usize) -> Result<()> {
+        Ok(())
+    }
+
     /// Gives `verb` falchion's operation on the operands that `locate` finds.
     ///
     /// # Safety

@@ -1,4 +1,4 @@
-//! cuBLAS's `syrk`, `syr2k`, `trmm` and `symm`.
+//! cuBLAS's `syrk`, `syr2k`, `trmm` and `symm`, and their Hermitian forms.
 #![expect(unsafe_code, reason = "calls cuBLAS")]
 
 use std::ffi::c_int as Int;
@@ -9,12 +9,11 @@ use super::Case;
 use crate::engine::gemm::{Role, Source};
 use crate::engine::gpu::Gpu;
 use crate::engine::vendor::Status;
-use crate::engine::vendor::cublas::{Context, Cublas, Math};
+use crate::engine::vendor::cublas::{Context, Cublas, Math, Scalar, int, operation, refuse, scalar_bits};
 use crate::engine::workload::Baseline;
 use crate::engine::{Bench, Error, Result};
 
-/// A scalar's bits on the host, and a device address.
-type Scalar = *const u64;
+/// On the device.
 type Address = u64;
 
 /// A signature. Each starts with four or more modes and sizes, and an operand is an address and a leading dimension.
@@ -26,14 +25,6 @@ type Syrk = routine!(Scalar, Address, Int, Scalar, Address, Int);
 type Syr2kOrSymm = routine!(Scalar, Address, Int, Address, Int, Scalar, Address, Int);
 type Trmm = routine!(Int, Int, Scalar, Address, Int, Address, Int, Address, Int);
 
-fn refuse<T>(lack: &str) -> Result<T> {
-    Err(Error::Unsupported(format!("cuBLAS {lack}")))
-}
-
-fn int(size: u64) -> Result<Int> {
-    size.try_into().or_else(|_| refuse("takes sizes below 2^31"))
-}
-
 pub fn baseline<'s>(case: &Case, gpu: &Gpu) -> Result<Baseline<'s>> {
     let (routine, b_fits) = match case.kind {
         Kind::RankK => ("syrk", true),
@@ -44,10 +35,28 @@ pub fn baseline<'s>(case: &Case, gpu: &Gpu) -> Result<Baseline<'s>> {
     if !b_fits {
         return refuse(&format!("has no {routine} for B's layout"));
     }
-    if case.beta != 0.0 && case.c != Source::InPlace {
+    if case.reads_c() && case.c != Source::InPlace {
         return refuse("adds C only in place");
     }
-    let name = format!("cublas{}{routine}", if case.d.dtype == DataType::F64 { 'D' } else { 'S' });
+    let is_hermitian = case.is_hermitian && case.d.dtype.is_complex();
+    // An update or a mirrored A that is turned round is conjugated if it is Hermitian, which only the case can undo.
+    let [a_turned, d_turned] = [case.a, case.d].map(|operand| operand.layout == Layout::Row);
+    let conjugates = [case.a.is_conjugated, case.b.is_conjugated && case.kind != Kind::RankK];
+    let wanted = is_hermitian && a_turned != d_turned;
+    let conjugates_alike = match case.kind {
+        Kind::Trmm => !conjugates[1],
+        _ => conjugates == [wanted, wanted && case.kind == Kind::Rank2K],
+    };
+    if !conjugates_alike {
+        return refuse(&format!("has no {routine} for these layouts and conjugates"));
+    }
+    let letter = match case.d.dtype {
+        DataType::F64 => 'D',
+        DataType::Cf32 => 'C',
+        DataType::Cf64 => 'Z',
+        _ => 'S',
+    };
+    let name = format!("cublas{letter}{}", routine.replace("sy", if is_hermitian { "he" } else { "sy" }));
     let cublas = Cublas::new(gpu, if case.a.dtype == DataType::Tf32 { Math::Tf32 } else { Math::Default })?;
     let (case, symbol) = (case.clone(), format!("{name}_v2"));
     Ok(Baseline::new(name, move |bench, copy| {
@@ -72,21 +81,25 @@ fn enqueue(cublas: &Cublas, symbol: &str, case: &Case, bench: &Bench, copy: usiz
     let (side, unit) = (Int::from((case.side == Side::Right) != d_turned), Int::from(case.diagonal == Diagonal::Unit));
     let [rows, columns] = [int(case.size[0])?, int(case.size[1])?];
     let [m, n] = if d_turned { [columns, rows] } else { [rows, columns] };
-    let bits =
-        |value: f64| if case.d.dtype == DataType::F64 { value.to_bits() } else { (value as f32).to_bits().into() };
-    let (alpha, beta, gpu) = (&bits(case.alpha), &bits(case.beta), bench.gpu());
-    // SAFETY: the signatures are those of `cublas_api.h`, in which each mode is 0 or 1 as here. The scalars
+    let [alpha, beta] = case.scalars();
+    let alpha = if case.is_hermitian && case.kind == Kind::Rank2K && d_turned { alpha.conj() } else { alpha };
+    let (alpha, beta, gpu) = (&scalar_bits(case.d.dtype, alpha), &scalar_bits(case.d.dtype, beta), bench.gpu());
+    let turn = match case.kind {
+        Kind::Trmm => operation(a_turned != d_turned, case.a.is_conjugated)?,
+        _ => operation(a_turned, a_turned && case.is_hermitian && case.d.dtype.is_complex())?,
+    };
+    // SAFETY: the signatures are those of `cublas_api.h`, in which each mode is numbered as here. The scalars
     // are read before the call returns, and the operands are the bench's.
     unsafe {
         match case.kind {
             Kind::RankK => cublas.enqueue(gpu, symbol, |syrk: Syrk, handle| {
-                syrk(handle, fill, a_turned.into(), rows, columns, alpha, a, lda, beta, d, ldd)
+                syrk(handle, fill, turn, rows, columns, alpha, a, lda, beta, d, ldd)
             }),
             Kind::Rank2K => cublas.enqueue(gpu, symbol, |syr2k: Syr2kOrSymm, handle| {
-                syr2k(handle, fill, a_turned.into(), rows, columns, alpha, a, lda, b, ldb, beta, d, ldd)
+                syr2k(handle, fill, turn, rows, columns, alpha, a, lda, b, ldb, beta, d, ldd)
             }),
             Kind::Trmm => cublas.enqueue(gpu, symbol, |trmm: Trmm, handle| {
-                trmm(handle, side, fill, (a_turned != d_turned).into(), unit, m, n, alpha, a, lda, b, ldb, d, ldd)
+                trmm(handle, side, fill, turn, unit, m, n, alpha, a, lda, b, ldb, d, ldd)
             }),
             _ => cublas.enqueue(gpu, symbol, |symm: Syr2kOrSymm, handle| {
                 symm(handle, side, fill, m, n, alpha, a, lda, b, ldb, beta, d, ldd)

@@ -6,9 +6,11 @@ mod workload;
 
 use std::fmt;
 
+use falchion::num_complex::Complex64;
 use falchion::{DataType, Diagonal, Fill, Kind, Layout, Side};
 use serde::{Deserialize, Serialize};
 
+use super::complex::{Imaginary, spelt};
 use super::gemm::{Operand, Source};
 use super::text;
 
@@ -43,6 +45,12 @@ pub struct Case {
     pub alpha: f64,
     /// Multiplies C.
     pub beta: f64,
+    /// The rest of those two, if D is complex.
+    #[serde(default)]
+    pub imaginary: Imaginary,
+    /// Whether each transpose, and the mirror image, is conjugated.
+    #[serde(default)]
+    pub is_hermitian: bool,
 }
 
 impl Case {
@@ -50,7 +58,18 @@ impl Case {
     pub fn new(kind: Kind, dtype: DataType, size: [u64; 2]) -> Self {
         let [a, b, d] = [dtype, dtype, dtype.storage()].map(|dtype| Operand::packed(dtype, Layout::Column));
         let (side, fill, diagonal) = (Side::Left, Fill::Lower, Diagonal::NonUnit);
-        Self { kind, size, batch_count: 1, side, fill, diagonal, a, b, c: Source::Absent, d, alpha: 1.0, beta: 0.0 }
+        let (c, alpha, (beta, imaginary, is_hermitian)) = (Source::Absent, 1.0, Default::default());
+        Self { kind, size, batch_count: 1, side, fill, diagonal, a, b, c, d, alpha, beta, imaginary, is_hermitian }
+    }
+
+    /// Alpha and beta.
+    pub fn scalars(&self) -> [Complex64; 2] {
+        self.imaginary.scalars(self.alpha, self.beta)
+    }
+
+    /// Whether the result depends on C.
+    pub fn reads_c(&self) -> bool {
+        self.scalars()[1] != Complex64::ZERO
     }
 
     /// Whether D is a triangle, and A is not.
@@ -71,11 +90,13 @@ impl Case {
 
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { kind, size: [rows, columns], batch_count, side, fill, diagonal, a, b, c, d, alpha, beta } = self;
+        let Self { kind, size: [rows, columns], batch_count, side, fill, diagonal, a, b, c, d, .. } = self;
+        let [alpha, beta] = self.scalars();
         let parts = [
             (*batch_count != 1).then(|| format!("batch={batch_count}")),
             (!self.is_update()).then(|| side.to_string()),
             Some(fill.to_string()),
+            self.is_hermitian.then(|| "hermitian".into()),
             (*diagonal == Diagonal::Unit).then(|| diagonal.to_string()),
             Some(format!("A={a}")),
             (*kind != Kind::RankK && !self.overwrites_b()).then(|| format!("B={b}")),
@@ -85,8 +106,8 @@ impl fmt::Display for Case {
                 Source::Separate(c) => Some(format!("C={c}")),
                 Source::InPlace => Some("in place".into()),
             },
-            (*alpha != 1.0).then(|| format!("alpha={alpha}")),
-            (*beta != 0.0).then(|| format!("beta={beta}")),
+            (alpha != Complex64::ONE).then(|| format!("alpha={}", spelt(alpha))),
+            (beta != Complex64::ZERO).then(|| format!("beta={}", spelt(beta))),
         ];
         write!(f, "{kind} {rows}x{columns}")?;
         parts.iter().flatten().try_for_each(|part| write!(f, " {part}"))

@@ -4,6 +4,7 @@ use falchion::{Kind, Side};
 
 use super::Case;
 use crate::engine::Result;
+use crate::engine::complex::{Formula, Routine};
 use crate::engine::gemm::reference::GAP;
 use crate::engine::gemm::reference::device::{GemmReference, LONG_SLICE};
 use crate::engine::gemm::tolerance::ErrorModel;
@@ -40,8 +41,21 @@ impl Case {
             Kind::Rank2K => [rows, rows, 2 * columns],
             _ => [rows, columns, self.order()],
         };
-        let Self { batch_count, alpha, beta, .. } = *self;
-        gemm::Case { batch_count, alpha, beta, ..gemm::Case::new(size, self.a, self.b, self.d) }
+        let Self { batch_count, alpha, beta, imaginary, .. } = *self;
+        gemm::Case { batch_count, alpha, beta, imaginary, ..gemm::Case::new(size, self.a, self.b, self.d) }
+    }
+
+    /// What is computed, if it is complex.
+    pub(super) fn formula(&self, accuracy: Option<Accuracy>) -> Option<Formula> {
+        let gemm = self.d.dtype.is_complex().then(|| Formula::of(&self.written_out(), accuracy))?;
+        let (routine, k, conjugates) = match self.kind {
+            Kind::RankK => (Routine::RankK, gemm.k, [gemm.conjugates[0]; 2]),
+            Kind::Rank2K => (Routine::Rank2K, gemm.k / 2, gemm.conjugates),
+            Kind::Trmm => (Routine::Trmm, gemm.k, gemm.conjugates),
+            _ => (Routine::Symm, gemm.k, gemm.conjugates),
+        };
+        let (stored, is_left) = (self.stored(), (self.side == Side::Left).into());
+        Some(Formula { routine, stored, is_left, is_hermitian: self.is_hermitian.into(), conjugates, k, ..gemm })
     }
 
     /// The operands of [`Self::written_out`].
@@ -76,6 +90,9 @@ impl Case {
 
     pub(super) fn reference_on_gpu(&self, gpu: &Gpu, locate: Locate, accuracy: Option<Accuracy>) -> Result<Reference> {
         let gemm = self.written_out();
+        if let Some(formula) = self.formula(accuracy) {
+            return formula.on_gpu(gpu, locate, gemm.output(), accuracy.is_some());
+        }
         let model = ErrorModel::new(&gemm, accuracy.unwrap_or(Accuracy::Strict));
         let reference = Reference::allocate(gpu, gemm.output(), accuracy.is_some())?;
         let locate = |role| locate(if (self.kind, role) == (Kind::RankK, Role::B) { Role::A } else { role });

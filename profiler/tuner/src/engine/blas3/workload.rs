@@ -33,9 +33,9 @@ impl Workload for Case {
 
     fn check(&self) -> Result<()> {
         let (a, d) = (self.a.dtype, self.d.dtype);
-        if !matches!(a.storage(), DataType::F32 | DataType::F64) || self.b.dtype != a || d != a.storage() {
+        if !matches!(a.storage().real(), DataType::F32 | DataType::F64) || self.b.dtype != a || d != a.storage() {
             return Err(Error::Invalid(format!(
-                "{} takes f32, tf32 or bf16x6 into f32, or f64, not {a} into {d}",
+                "{} takes f32, tf32 or bf16x6 into f32, or f64, cf32 or cf64 throughout, not {a} into {d}",
                 self.kind
             )));
         }
@@ -54,7 +54,7 @@ impl Workload for Case {
             _ if self.overwrites_b() => (self.d, None, Contents::InPlace(Role::B)),
             Source::InPlace => (self.b, Some(self.d), Contents::InPlace(Role::C)),
             Source::Separate(c) => (self.b, Some(c), Contents::Output),
-            Source::Absent => (self.b, (self.beta != 0.0).then_some(self.d), Contents::Output),
+            Source::Absent => (self.b, self.reads_c().then_some(self.d), Contents::Output),
         };
         let slots = [
             Some(slot(Role::A, self.a, of_a, Contents::Drawn)),
@@ -72,36 +72,37 @@ impl Workload for Case {
             Kind::Rank2K => 2.0 * (order + 1.0),
             _ => order + 1.0,
         };
-        self.batch_count as f64 * rows * columns * terms
+        self.batch_count as f64 * rows * columns * terms * f64::from(self.d.dtype.parts().pow(2))
     }
 
     fn bytes(&self) -> f64 {
         let share = |slot: &Slot| if slot.part == Part::Whole { 1.0 } else { 0.5 + 0.5 / self.order().max(1) as f64 };
-        let touched = self.slots().into_iter().filter(|slot| slot.role != Role::C || self.beta != 0.0);
+        let touched = self.slots().into_iter().filter(|slot| slot.role != Role::C || self.reads_c());
         touched.map(|slot| slot.bytes() * share(&slot)).sum()
     }
 
     #[expect(unsafe_code, reason = "views operands by their addresses")]
     unsafe fn call(&self, choice: Choice, locate: Locate, verb: Verb) -> falchion::Result<()> {
-        let Self { side, fill, diagonal, alpha, beta, .. } = *self;
+        let (Self { side, fill, diagonal, .. }, [alpha, beta]) = (self.clone(), self.scalars());
         let precision = precision_of(self.a.dtype, self.d.dtype, Accumulation::Full);
         let operand = |role| locate(role).expect("each operand has a slot");
         // SAFETY: the caller's promise.
         let (input, d) = (|role| unsafe { operand(role).matrix() }, unsafe { operand(Role::D).matrix_mut() });
-        let a = input(Role::A);
+        let (a, b) = (self.a.seen(input(Role::A)), || self.b.seen(input(Role::B)));
         let operation = match self.kind {
             Kind::RankK => Blas3::rank_k(fill, a, d),
-            Kind::Rank2K => Blas3::rank_2k(fill, a, input(Role::B), d),
-            Kind::Symm => Blas3::symm(side, fill, a, input(Role::B), d),
+            Kind::Rank2K => Blas3::rank_2k(fill, a, b(), d),
+            Kind::Symm => Blas3::symm(side, fill, a, b(), d),
             _ if self.overwrites_b() => Blas3::trmm_in_place(side, fill, diagonal, a, d),
-            _ => Blas3::trmm(side, fill, diagonal, a, input(Role::B), d),
+            _ => Blas3::trmm(side, fill, diagonal, a, b(), d),
         };
         let operation = match locate(Role::C) {
-            Some(_) if self.c == Source::InPlace => operation.accumulate(beta),
-            Some(_) => operation.add(beta, input(Role::C)),
+            Some(_) if self.c == Source::InPlace => operation.complex_accumulate(beta),
+            Some(_) => operation.complex_add(beta, input(Role::C)),
             None => operation,
         };
-        verb(&operation.alpha(alpha).precision(precision).choice(choice))
+        let operation = if self.is_hermitian { operation.hermitian() } else { operation };
+        verb(&operation.complex_alpha(alpha).precision(precision).choice(choice))
     }
 
     fn reference(&self, gpu: &Gpu, locate: Locate, accuracy: Option<Accuracy>) -> Result<Vec<Reference>> {
@@ -109,7 +110,10 @@ impl Workload for Case {
     }
 
     fn host_reference(&self, inputs: &Operands, accuracy: Accuracy) -> Result<Vec<Expected>> {
-        self.written_out().host_reference(&self.write_out(inputs), accuracy)
+        match self.formula(Some(accuracy)) {
+            Some(formula) => Ok(vec![formula.on_host(inputs, self.written_out().output())]),
+            None => self.written_out().host_reference(&self.write_out(inputs), accuracy),
+        }
     }
 
     fn baselines<'s>(&self, bench: &Bench<'s>) -> Result<Vec<Baseline<'s>>> {

@@ -4,8 +4,15 @@
 use falchion::__private::precision_of;
 use falchion::{Choice, Gemm, Matrix, MatrixMut, Precision, ScaledMatrix};
 
-use super::{Case, Role, Source};
+use super::{Case, Operand, Role, Source};
 use crate::engine::tensor::{DeviceTensor, Tensor};
+
+impl Operand {
+    /// What the operand stands for, given a view of its memory.
+    pub(in crate::engine) fn seen(self, matrix: Matrix<'_>) -> Matrix<'_> {
+        if self.is_conjugated { matrix.conjugated() } else { matrix }
+    }
+}
 
 impl Case {
     /// What the case gives up for speed.
@@ -70,11 +77,13 @@ impl Case {
             None => MatrixMut::placeholder(self.d.dtype, self.output().shape()),
         };
 
-        let mut gemm = start(input(0), input(1), d).alpha(self.alpha).precision(self.precision());
+        let [alpha, beta] = self.scalars();
+        let mut gemm =
+            start(self.a.seen(input(0)), self.b.seen(input(1)), d).complex_alpha(alpha).precision(self.precision());
         for (index, &(role, ..)) in operands.iter().enumerate() {
             gemm = match (role, self.epilogue.definition()) {
-                (Role::C, _) if self.c == Source::InPlace => gemm.accumulate(self.beta),
-                (Role::C, _) => gemm.add(self.beta, input(index)),
+                (Role::C, _) if self.c == Source::InPlace => gemm.complex_accumulate(beta),
+                (Role::C, _) => gemm.complex_add(beta, input(index)),
                 (Role::Bias, _) => gemm.bias(input(index)),
                 (Role::ScaleA, _) => gemm.scale_a(input(index)),
                 (Role::ScaleB, _) => gemm.scale_b(input(index)),

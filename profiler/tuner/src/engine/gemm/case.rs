@@ -3,10 +3,12 @@
 use std::fmt;
 
 use falchion::__private::widest_accum;
+use falchion::num_complex::Complex64;
 use falchion::{Accumulation, DataType, EpilogueMatrix, Instance, Layout, Pairing, Scales, Stores, Weights};
 use serde::{Deserialize, Serialize};
 
 use super::{Along, BlockScales, Custom, Epilogue, Role};
+use crate::engine::complex::{Imaginary, spelt};
 use crate::engine::tensor::Tensor;
 use crate::engine::text;
 
@@ -25,6 +27,9 @@ pub struct Operand {
     pub batch_stride: Option<u64>,
     /// From an aligned address to the first element.
     pub offset: u64,
+    /// Whether a complex A or B stands for its conjugate.
+    #[serde(default)]
+    pub is_conjugated: bool,
 }
 
 impl Operand {
@@ -36,7 +41,7 @@ impl Operand {
 
     /// Aligned, with no padding.
     pub const fn packed(dtype: DataType, layout: Layout) -> Self {
-        Self { dtype, layout, leading_dimension: None, batch_stride: None, offset: 0 }
+        Self { dtype, layout, leading_dimension: None, batch_stride: None, offset: 0, is_conjugated: false }
     }
 
     /// The strides that it has at this `[count, rows, columns]`.
@@ -51,7 +56,7 @@ impl Operand {
 
 impl fmt::Display for Operand {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.dtype, self.layout)?;
+        write!(f, "{}:{}{}", self.dtype, if self.is_conjugated { "conj_" } else { "" }, self.layout)?;
         let offset = Some(self.offset).filter(|&offset| offset > 0);
         [("ld", self.leading_dimension), ("stride", self.batch_stride), ("offset", offset)]
             .into_iter()
@@ -120,6 +125,9 @@ pub struct Case {
     pub alpha: f64,
     /// Multiplies C.
     pub beta: f64,
+    /// The rest of those two, if D is complex.
+    #[serde(default)]
+    pub imaginary: Imaginary,
     /// The rest of the formula.
     pub epilogue: Epilogue,
 }
@@ -145,6 +153,7 @@ impl Case {
             accumulation,
             alpha: 1.0,
             beta: 0.0,
+            imaginary: Imaginary::default(),
             epilogue,
         }
     }
@@ -231,9 +240,15 @@ impl Case {
         all
     }
 
+    /// Alpha and beta.
+    pub fn scalars(&self) -> [Complex64; 2] {
+        self.imaginary.scalars(self.alpha, self.beta)
+    }
+
     /// Whether the result depends on C.
     pub fn reads_c(&self) -> bool {
-        self.beta != 0.0 || self.epilogue.custom.as_ref().is_some_and(|custom| custom.expression().needs_c())
+        self.scalars()[1] != Complex64::ZERO
+            || self.epilogue.custom.as_ref().is_some_and(|custom| custom.expression().needs_c())
     }
 
     /// The type that C must have.
@@ -265,7 +280,8 @@ impl Case {
 
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { m, n, k, batch_count, a, b, d, accum, accumulation, alpha, beta, epilogue, .. } = self;
+        let Self { m, n, k, batch_count, a, b, d, accum, accumulation, epilogue, .. } = self;
+        let [alpha, beta] = self.scalars();
         let parts = [
             (*batch_count != 1).then(|| format!("batch={batch_count}")),
             Some(format!("A={a} B={b} D={d}")),
@@ -278,8 +294,8 @@ impl fmt::Display for Case {
             },
             (*accum == DataType::F16).then(|| format!("accum={accum}")),
             (*accumulation != Accumulation::Full).then(|| accumulation.to_string()),
-            (*alpha != 1.0).then(|| format!("alpha={alpha}")),
-            (*beta != 0.0).then(|| format!("beta={beta}")),
+            (alpha != Complex64::ONE).then(|| format!("alpha={}", spelt(alpha))),
+            (beta != Complex64::ZERO).then(|| format!("beta={}", spelt(beta))),
             epilogue.scale_a.map(|along| format!("scale_a={along:?}")),
             epilogue.scale_b.map(|along| format!("scale_b={along:?}")),
             epilogue.bias.map(|bias| format!("bias={}:{:?}", bias.dtype, bias.along)),

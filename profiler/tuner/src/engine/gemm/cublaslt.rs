@@ -12,6 +12,7 @@ use falchion::{Accumulation, Activation, DataType, Layout, Scales};
 use super::{Along, Case, Role};
 use crate::engine::gpu::Gpu;
 use crate::engine::tensor::DeviceTensor;
+use crate::engine::vendor::cublas::{operation, scalar_bits};
 use crate::engine::vendor::cublaslt::{CublasLt, Matmul, Matrices};
 use crate::engine::workload::Locate;
 use crate::engine::{Error, Result};
@@ -29,7 +30,7 @@ pub(in crate::engine) struct Product<'a> {
     factors: [Role; 2],
     /// The attributes that hold addresses, and whose.
     vectors: Vec<(cublasLtMatmulDescAttributes_t, Role)>,
-    scalars: [u64; 2],
+    scalars: [u128; 2],
     /// In the heuristic's order; at least one.
     pub algorithms: Vec<cublasLtMatmulAlgo_t>,
 }
@@ -58,8 +59,10 @@ impl<'a> Product<'a> {
         }
         let (compute, scale, scalars) = arithmetic(case)?;
         let matmul = library.matmul(compute, scale, [describe(a)?, describe(b)?, describe(c)?, describe(d)?])?;
-        matmul.set(CUBLASLT_MATMUL_DESC_TRANSA, i32::from(a.tensor.layout != case.d.layout))?;
-        matmul.set(CUBLASLT_MATMUL_DESC_TRANSB, i32::from(b.tensor.layout != case.d.layout))?;
+        for (attribute, role) in [CUBLASLT_MATMUL_DESC_TRANSA, CUBLASLT_MATMUL_DESC_TRANSB].into_iter().zip(factors) {
+            let operand = if role == Role::A { case.a } else { case.b };
+            matmul.set(attribute, operation(operand.layout != case.d.layout, operand.is_conjugated)?)?;
+        }
         matmul.set(CUBLASLT_MATMUL_DESC_EPILOGUE, fused)?;
         if case.accumulation == Accumulation::Fast {
             matmul.set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, 1_i8)?;
@@ -147,6 +150,8 @@ pub(in crate::engine) fn data_type(dtype: DataType) -> Result<cudaDataType_t> {
         DataType::Bf16 => CUDA_R_16BF,
         DataType::F32 => CUDA_R_32F,
         DataType::F64 => CUDA_R_64F,
+        DataType::Cf32 => CUDA_C_32F,
+        DataType::Cf64 => CUDA_C_64F,
         DataType::E4m3 => CUDA_R_8F_E4M3,
         DataType::E5m2 => CUDA_R_8F_E5M2,
         DataType::S8 => CUDA_R_8I,
@@ -156,20 +161,22 @@ pub(in crate::engine) fn data_type(dtype: DataType) -> Result<cudaDataType_t> {
 }
 
 /// The compute type, the scale type, and the bits of alpha and beta in the latter.
-fn arithmetic(case: &Case) -> Result<(cublasComputeType_t, cudaDataType_t, [u64; 2])> {
-    let single: fn(f64) -> u64 = |x| (x as f32).to_bits().into();
-    let (compute, scale, bits): (_, _, fn(f64) -> u64) = match case.accum {
-        DataType::F16 => (CUBLAS_COMPUTE_16F, CUDA_R_16F, |x| half::f16::from_f64(x).to_bits().into()),
-        DataType::F32 if case.a.dtype == DataType::Tf32 => (CUBLAS_COMPUTE_32F_FAST_TF32, CUDA_R_32F, single),
-        DataType::F32 => (CUBLAS_COMPUTE_32F, CUDA_R_32F, single),
-        DataType::F64 => (CUBLAS_COMPUTE_64F, CUDA_R_64F, f64::to_bits),
-        DataType::S32 if case.d.dtype == DataType::S32 => {
-            (CUBLAS_COMPUTE_32I, CUDA_R_32I, |x| (x as i32 as u32).into())
-        }
-        DataType::S32 => (CUBLAS_COMPUTE_32I, CUDA_R_32F, single),
+pub(super) fn arithmetic(case: &Case) -> Result<(cublasComputeType_t, cudaDataType_t, [u128; 2])> {
+    let (compute, scale) = match case.accum.real() {
+        DataType::F16 => (CUBLAS_COMPUTE_16F, DataType::F16),
+        DataType::F32 if case.a.dtype == DataType::Tf32 => (CUBLAS_COMPUTE_32F_FAST_TF32, DataType::F32),
+        DataType::F32 => (CUBLAS_COMPUTE_32F, case.accum),
+        DataType::F64 => (CUBLAS_COMPUTE_64F, case.accum),
+        DataType::S32 if case.d.dtype == DataType::S32 => (CUBLAS_COMPUTE_32I, DataType::S32),
+        DataType::S32 => (CUBLAS_COMPUTE_32I, DataType::F32),
         other => return lacks(&format!("accumulators in {other}")),
     };
-    Ok((compute, scale, [case.alpha, case.beta].map(bits)))
+    let bits = case.scalars().map(|scalar| match scale {
+        DataType::F16 => half::f16::from_f64(scalar.re).to_bits().into(),
+        DataType::S32 => (scalar.re as i32 as u32).into(),
+        _ => scalar_bits(scale, scalar),
+    });
+    Ok((compute, data_type(scale)?, bits))
 }
 
 fn fused(case: &Case) -> Result<cublasLtEpilogue_t> {

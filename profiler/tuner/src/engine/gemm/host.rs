@@ -45,6 +45,9 @@ pub fn save_workspace(case: &Case, data: &DataOptions, prefix: &Path) -> Result<
 /// The case's inputs, with the values that a GPU would be given.
 pub fn generate(case: &Case, data: &DataOptions) -> Result<Operands> {
     case.check()?;
+    if case.d.dtype.is_complex() {
+        return Err(Error::Unsupported("the host provider multiplies only real numbers".into()));
+    }
     let elements: u64 = case.operands().iter().map(|(.., tensor)| tensor.distinct().elements()).sum();
     if elements > MAX_ELEMENTS {
         let limit = format!("the host provider takes {MAX_ELEMENTS} elements in all, and this problem has {elements}");

@@ -2,6 +2,7 @@
 
 mod call;
 mod case;
+pub(super) mod cublas;
 pub(super) mod cublaslt;
 mod custom;
 mod epilogue;

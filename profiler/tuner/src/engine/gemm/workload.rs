@@ -6,7 +6,8 @@ use falchion::{Activation, Choice, DataType, Kind, Pairing, Types};
 
 use super::cublaslt::Product;
 use super::tolerance::ErrorModel;
-use super::{Case, Role, Source, reference};
+use super::{Case, Epilogue, Role, Source, cublas, reference};
+use crate::engine::complex::{Formula, Imaginary};
 use crate::engine::gpu::Gpu;
 use crate::engine::measure::Accuracy;
 use crate::engine::reference::{Expected, Operands, Reference};
@@ -26,6 +27,15 @@ impl Workload for Case {
         let refuse = |why: String| Err(Error::Invalid(why));
         if !(self.alpha.is_finite() && self.beta.is_finite()) {
             return refuse(format!("alpha is {} and beta is {}; both must be finite", self.alpha, self.beta));
+        }
+        if self.d.dtype.is_complex() && self.epilogue != Epilogue::default() {
+            return refuse("a complex product has only alpha and beta; leave the epilogue out".into());
+        }
+        if !self.d.dtype.is_complex() && self.imaginary != Imaginary::default() {
+            return refuse(format!("alpha or beta is complex, but D is {}; use cf32 or cf64", self.d.dtype));
+        }
+        if [self.a, self.b].iter().any(|operand| operand.dtype.is_complex() != self.d.dtype.is_complex()) {
+            return refuse("A, B and D must be all complex or all real".into());
         }
         if matches!(self.c, Source::Separate(c) if c.dtype != self.c_type()) {
             return refuse(format!("C must have D's type or its spec's, which is {}", self.c_type()));
@@ -67,7 +77,8 @@ impl Workload for Case {
     }
 
     fn flops(&self) -> f64 {
-        [self.m, self.n, self.k, self.batch_count].iter().fold(2.0, |product, &size| product * size as f64)
+        let per_term = 2.0 * f64::from(self.a.dtype.parts().pow(2));
+        [self.m, self.n, self.k, self.batch_count].iter().fold(per_term, |product, &size| product * size as f64)
     }
 
     fn bytes(&self) -> f64 {
@@ -93,11 +104,17 @@ impl Workload for Case {
     }
 
     fn reference(&self, gpu: &Gpu, locate: Locate, accuracy: Option<Accuracy>) -> Result<Vec<Reference>> {
+        if self.d.dtype.is_complex() {
+            return Ok(vec![Formula::of(self, accuracy).on_gpu(gpu, locate, self.output(), accuracy.is_some())?]);
+        }
         let targets = reference::device::allocate(gpu, self, &self.outputs(), accuracy)?;
         reference::device::compute(gpu, (self, 0), locate, &targets, accuracy).map(|()| targets)
     }
 
     fn host_reference(&self, inputs: &Operands, accuracy: Accuracy) -> Result<Vec<Expected>> {
+        if self.d.dtype.is_complex() {
+            return Ok(vec![Formula::of(self, Some(accuracy)).on_host(inputs, self.output())]);
+        }
         Expected::compute((self, 0), inputs, ErrorModel::new(self, accuracy))
     }
 
@@ -111,6 +128,7 @@ impl Workload for Case {
                 product.enqueue(bench.gpu(), algorithm, &locate)
             })
         };
-        Ok((0..product.algorithms.len()).map(baseline).collect())
+        let strided = self.d.dtype.is_complex().then(|| cublas::by_strides(self, bench.gpu()).ok());
+        Ok((0..product.algorithms.len()).map(baseline).chain(strided.flatten()).collect())
     }
 }
