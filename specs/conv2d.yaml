@@ -45,7 +45,8 @@ kernels:
   # A tile's depth is cut into the widest blocks of 64, 32 or 16 channels that divide it, each from a tap of its own,
   # so depths of 96 and 48 serve few channels. A cluster of 3 along k shares out a 3 x 3 filter evenly.
   - {<<: *fprop, types: {a: [f16, bf16]}, tile: [192x192x64, 192x128x64, 256x64x64, 128x128x64, 128x64x64, 64x64x128]}
-  - {<<: *fprop, types: {a: [f16, bf16]}, tile: 128x128x64, schedule: pingpong}
+  - {<<: *fprop, types: {a: [f16, bf16]}, tile: [256x64x96, 128x96x96]}
+  - {<<: *fprop, types: {a: [f16, bf16]}, tile: [128x128x64, 128x64x96], schedule: pingpong}
   - {<<: *fprop, types: {a: [f16, bf16]}, tile: 64x32x128, cluster: [1x1x2, 1x1x4], stages: 4}
   - {<<: *fprop, types: {a: [f16, bf16]}, tile: 64x32x96, stages: 4}
   - {<<: *fprop, types: {a: [f16, bf16]}, tile: [128x256x64, 128x192x64, 256x96x64], cluster: 2x1}
@@ -61,7 +62,7 @@ kernels:
   - {<<: *fprop, types: {a: tf32}, tile: 64x32x64, cluster: 1x1x2, stages: 4}
 
   - {<<: *dgrad, types: {a: [f16, bf16]}, tile: [192x192x64, 192x128x64, 256x64x64, 128x128x64, 128x64x64, 64x64x128]}
-  - {<<: *dgrad, types: {a: [f16, bf16]}, tile: [256x48x96, 256x32x96]}
+  - {<<: *dgrad, types: {a: [f16, bf16]}, tile: [128x96x96, 256x48x96, 256x32x96]}
   - {<<: *dgrad, types: {a: [f16, bf16]}, tile: [256x128x64, 128x256x64, 128x192x64, 128x160x64], cluster: 2x1}
   - {<<: *dgrad, types: {a: [f16, bf16]}, tile: 64x32x128, cluster: 1x1x4, stages: 4}
   - {<<: *dgrad, types: {a: [f16, bf16]}, tile: 128x128x64, cluster: 1x2}
@@ -71,8 +72,8 @@ kernels:
   - {<<: *dgrad, types: {a: f16}, tile: 64x64x64, stages: 6}
 
   # wgrad's blocks lie along n, so there it is widths of 96 and 48 that serve few channels.
-  - {<<: *wgrad, types: {a: [f16, bf16]}, tile: [192x192x64, 128x192x64, 128x144x64, 128x128x64]}
-  - {<<: *wgrad, types: {a: [f16, bf16]}, tile: [64x192x64, 64x128x64, 64x64x128, 64x48x128]}
+  - {<<: *wgrad, types: {a: [f16, bf16]}, tile: [192x192x64, 128x192x64, 128x144x64, 128x128x64, 128x96x64]}
+  - {<<: *wgrad, types: {a: [f16, bf16]}, tile: [64x192x64, 64x128x64, 64x96x128, 64x64x128, 64x48x128]}
   - {<<: *wgrad, types: {a: [f16, bf16]}, tile: [128x256x64, 128x192x64], cluster: 2x1}
   - {<<: *wgrad, types: {a: [f16, bf16]}, tile: 64x64x128, cluster: 1x1x4}
   - {<<: *wgrad, types: {a: f16}, tile: 64x192x64, cluster: 1x1x2}

@@ -2,9 +2,9 @@
 //!
 //! `fit-cost-model`, in the `tests` package, writes these numbers. It fits them together to the measured times of
 //! the plans of over a thousand problems, so each is an effective value, not a property of the hardware.
-//! Those that serve only convolutions and grouped products were fitted to estimates of such times, and the five in
-//! clocks among the multistage kernels' were counted from their instructions. Those of quantised weights were fitted
-//! apart, on an H200, and so were those of the direct and halo kernels, on an H100.
+//! Those that serve only grouped products were fitted to estimates of such times, and the five in clocks among the
+//! multistage kernels' were counted from their instructions. Those of quantised weights and those of convolutions were
+//! each fitted apart, on an H200.
 //! `docs/performance.md` gives the data and how well the model picks on other problems.
 
 macro_rules! constants {
@@ -104,27 +104,29 @@ constants! {
     /// The cost of a byte in lines that indices pick.
     picked_load = 2.48;
     /// A line of windows against one of a matrix.
-    window_load = 1.69;
+    window_load = 1.13;
     /// How much narrow and split lines count there, against a matrix's.
-    window_edges = 0.262;
+    window_edges = 0.181;
+    /// Extra cost of such a line of 32 bytes or fewer.
+    short_window = 0.726;
     /// Extra cost of a line that TMA partly fills with zeros.
-    partial_line = 1.14;
+    partial_line = 1.19;
     /// Such a line against a matrix's in the L2, which merges fewer requests for them.
-    window_l2 = 0.946;
+    window_l2 = 0.937;
     /// A multiprocessor's clocks for gathering 32 pieces of 16 bytes.
-    gather_piece_clocks = 13.9;
+    gather_piece_clocks = 15.0;
     /// The same for 32 single elements that have coordinates.
-    gather_element_clocks = 6.75;
+    gather_element_clocks = 4.54;
     /// The same for those of a plain matrix.
     plain_element_clocks = 3.58;
     /// The issue slots that go unused meanwhile, as further blocks on each multiprocessor.
     idle_blocks = 0.661;
     /// A block's wait for a gathered operand in each k-tile.
-    gather_wait_us = 0.07;
+    gather_wait_us = 0.0631;
     /// More if it passes through registers.
-    register_wait_us = 0.182;
+    register_wait_us = 0.126;
     /// Its wait for each tile's first gathers.
-    gather_tile_us = 4.92;
+    gather_tile_us = 1.25;
 
     // Memory.
 
@@ -289,79 +291,79 @@ constants! {
     /// What one multiprocessor can load from the L2.
     team_load_bytes_per_clock = 45.0;
     /// What all of them can.
-    team_l2_bytes_per_us = 5_000_000.0;
+    team_l2_bytes_per_us = 5_290_000.0;
     /// The share of the memory's bandwidth on paper that they reach.
     team_memory_efficiency = 0.802;
     /// The split-K reduction kernel's reading of each part.
-    team_reduction_us_per_slice = 0.0327;
+    team_reduction_us_per_slice = 0.021;
     /// The traffic of all parts.
-    team_reduction_us_per_kib = 0.000866;
+    team_reduction_us_per_kib = 0.000524;
     /// A multiprocessor's time for an issue of a direct kernel.
-    direct_issue_clocks = 0.325;
+    direct_issue_clocks = 0.332;
     /// For each value that is widened.
-    widening_issues = 0.898;
+    widening_issues = 1.11;
     /// For each load and store.
-    direct_access_issues = 3.28;
+    direct_access_issues = 2.76;
     /// More for each row of a strip.
-    direct_strip_issues = 34.4;
+    direct_strip_issues = 40.5;
     /// More for starting on a strip.
-    direct_column_issues = 92.9;
+    direct_column_issues = 117.0;
     /// More for each item.
-    direct_item_issues = 97.3;
+    direct_item_issues = 63.4;
     /// More for that in dgrad.
-    direct_dgrad_issues = 55.0;
+    direct_dgrad_issues = 26.6;
     /// The L1's time for each line that a warp touches.
-    direct_line_clocks = 1.32;
+    direct_line_clocks = 1.3;
     /// A warp's wait for an item's first loads.
-    direct_wait_clocks = 733.0;
+    direct_wait_clocks = 520.0;
     /// Its wait for a strip's first.
-    direct_column_wait_clocks = 552.0;
+    direct_column_wait_clocks = 699.0;
     /// Its wait for each row's.
-    direct_strip_wait_clocks = 335.0;
+    direct_strip_wait_clocks = 351.0;
     /// The same with two stages.
-    direct_prefetched_wait_clocks = 150.0;
+    direct_prefetched_wait_clocks = 151.0;
     /// Its time for each issue.
-    direct_issue_wait = 2.05;
+    direct_issue_wait = 1.77;
     /// Loading a block's filters.
-    direct_setup_clocks = 1_630.0;
+    direct_setup_clocks = 1_750.0;
     /// More for each weight that a thread loads.
-    direct_weight_clocks = 119.0;
+    direct_weight_clocks = 618.0;
     /// Adding a block's slots in wgrad.
-    direct_hand_in_clocks = 4_290.0;
+    direct_hand_in_clocks = 4_310.0;
     /// A multiprocessor's time for an issue of a halo kernel.
     halo_issue_clocks = 0.33;
     /// For each step, beside its loads and MMAs.
-    halo_step_issues = 12.7;
+    halo_step_issues = 11.7;
     /// For each fragment that is stored.
-    halo_store_issues = 16.3;
+    halo_store_issues = 11.1;
     /// More for each phase of a tile.
-    halo_tile_issues = 115.0;
+    halo_tile_issues = 100.0;
     /// For each copy of a piece.
-    halo_copy_issues = 15.8;
+    halo_copy_issues = 13.9;
     /// Shared memory's time for each matrix that is read.
-    halo_read_clocks = 1.13;
+    halo_read_clocks = 1.22;
     /// The L1's for each fragment that is stored.
-    halo_store_clocks = 15.9;
+    halo_store_clocks = 20.3;
     /// And for each piece that is copied.
-    halo_copy_clocks = 0.357;
+    halo_copy_clocks = 0.253;
     /// The tensor cores' time for an MMA.
     halo_mma_clocks = 1.61;
     /// A block's wait for a tile.
-    halo_wait_clocks = 1_020.0;
+    halo_wait_clocks = 915.0;
     /// A warp's wait in each step.
-    halo_step_wait_clocks = 52.7;
+    halo_step_wait_clocks = 45.2;
     /// Its time for each issue.
-    halo_issue_wait = 3.8;
+    halo_issue_wait = 4.34;
     /// Extra cost of loading one piece of each pixel. It falls as there are more.
-    halo_short_pixels = 1.0;
+    halo_short_pixels = 1.31;
     /// Loading the first tile.
-    halo_setup_clocks = 1_800.0;
+    halo_setup_clocks = 2_320.0;
     /// More for each piece of the filters that a thread loads.
-    halo_filter_clocks = 127.0;
+    halo_filter_clocks = 274.0;
     /// Extra for that if it goes by the element.
-    halo_narrow_filter = 2.91;
+    halo_narrow_filter = 1.11;
     /// Handing in each of a warp's fragments in wgrad.
-    halo_hand_in_clocks = 140.0;
+    halo_hand_in_clocks = 274.0;
 
     // Adding partial sums.
 

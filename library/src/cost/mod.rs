@@ -143,7 +143,8 @@ impl<'a> Model<'a> {
                 Loader::Matrix => 1.0 + narrow + split,
                 Loader::Picked => c.picked_load * f64::from(receivers),
                 Loader::Windows { partial } => {
-                    c.window_load * (1.0 + c.window_edges * (narrow + split) + c.partial_line * partial)
+                    let short = when(boxes(instance).line_bytes <= 32, c.short_window);
+                    c.window_load * (1.0 + c.window_edges * (narrow + split) + short + c.partial_line * partial)
                 }
                 Loader::Taps => 1.0 + c.window_edges * (narrow + split),
                 Loader::Gather { .. } => 1.0,

@@ -123,8 +123,8 @@ impl Unfolded {
 impl Planner for Unfolded {
     fn work(&self, plan: &Plan) -> Work {
         let (work, matrix) = (Work::of_gemm(plan), self.matrix(plan));
-        // Single elements take about twice as long.
-        let passes = if self.unit_bytes(matrix.element_bytes(), 0) < 4 { 4.0 } else { 2.0 };
+        // Single elements take about three times as long.
+        let passes = if self.unit_bytes(matrix.element_bytes(), 0) < 4 { 6.0 } else { 2.0 };
         Work { repacks: (work.repacks.0 + 1.0, work.repacks.1 + passes * self.bytes(matrix) as f64), ..work }
     }
 
