@@ -155,7 +155,7 @@ fn the_sample_tuning_file_is_read() {
 /// A build script cannot be a doctest, so the crate that `packaging/run` builds stands in for it.
 #[test]
 fn all_rust_is_a_doctest_or_a_part_of_the_packaged_crate() {
-    let doctests = include_str!("../manual.rs");
+    let doctests = concat!(include_str!("../manual.rs"), include_str!("../../library/candle/src/lib.rs"));
     let consumer = [include_str!("../packaging/consumer/build.rs"), include_str!("../packaging/consumer/src/main.rs")];
     for page in Page::all() {
         let name = page.path.file_name().unwrap().to_str().unwrap();
