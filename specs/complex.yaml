@@ -11,10 +11,8 @@ anchors:
   product: &product {<<: *any, operation: [trmm, symm], layouts: {a: row, b: row, d: row}}
 
 kernels:
-  - {<<: *any, types: {a: cf32}, tile: 64x128x16, warps: 2x4, stages: 4}
   # Two blocks a multiprocessor, so that one's stores hide behind the other's MMAs.
-  - {<<: *any, types: {a: cf32}, tile: 64x64x8, warps: 2x2, stages: 4}
-  - {<<: *any, types: {a: cf64}, tile: 64x64x8, warps: 4x1, stages: 4}
+  - {<<: *any, tile: 64x64x8, warps: 2x2, stages: 4}
   # Small, thin and batched products.
   - {<<: *any, tile: 32x32x16, warps: 2x2, stages: 3}
   - {<<: *any, tile: 16x64x16, warps: 1x4, stages: 2}

@@ -26,4 +26,4 @@ kernels:
   - {<<: *sgemm, arch: sm_80, tile: 128x128x8, warps: 2x2, stages: 4}
   # With `Precision::Bf16x6`. These read copies of the operands, and so serve every layout.
   - {<<: *limbs, tile: 192x128x32, cluster: 1x2}
-  - {<<: *limbs, tile: 128x128x32, cluster: 2x1}
+  - {<<: *limbs, tile: 128x128x64, cluster: 2x1}

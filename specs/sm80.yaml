@@ -24,6 +24,7 @@ kernels:
   - {<<: *k_major, types: {a: s8}, tile: 32x64x128, warps: 1x4, stages: 4}
   - {<<: *any, types: {a: f32}, tile: 128x128x8, warps: 2x2, stages: 4}
   - {<<: *any, types: {a: f64}, tile: 64x64x16, warps: 2x2, stages: 3}
+  - {<<: *any, types: {a: [cf32, cf64]}, tile: 64x32x8, warps: 2x2, stages: 4}
 
   # Convolutions: any geometry, then depthwise layers, then few channels in a group.
   - {<<: *fprop, types: {a: [f16, bf16]}, tile: 128x64x32, warps: 4x1, stages: 3}

@@ -79,7 +79,7 @@ impl Multiply for Mma {
             // The upper halves of the accumulators, and one row of blocks' factors.
             DataType::F32 => warp.m * warp.n / 32 + (16 + warp.n) / 2,
             DataType::Cf32 => warp.m * warp.n / 16 + (16 + warp.n) / 2,
-            // The instruction takes A's parts in another order than they are loaded.
+            // The instructions take each part of A twice.
             DataType::Cf64 => 8,
             _ if promotes(instance) => warp.m * warp.n / 16,
             _ => instance.weights.map_or(0, |weights| warp.m / 16 * parts::weights::strips_registers(weights)),

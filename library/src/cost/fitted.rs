@@ -163,6 +163,8 @@ constants! {
     wgmma_latency_clocks = 58.7;
     /// Of promoting fp8 accumulators.
     promotion_slowdown = 1.12;
+    /// Of Kahan's sums of limbs, unless a third consumer hides them.
+    compensation_slowdown = 1.39;
     /// The same with block scales.
     block_scale_slowdown = 1.17;
     /// The same with a scale for each column.

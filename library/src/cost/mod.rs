@@ -231,6 +231,7 @@ impl<'a> Model<'a> {
         let slowdown = match (rules::promotes(self.instance), rules::transposes_in_registers(self.instance)) {
             (true, _) if self.instance.scales == Some(Scales::Lines) => c.column_scale_slowdown,
             (true, _) if self.instance.scales.is_some() => c.block_scale_slowdown,
+            (true, _) if limbs.count > 1 && self.instance.warps.m <= 8 => c.compensation_slowdown,
             (true, _) => c.promotion_slowdown,
             (_, true) => c.gathering_slowdown,
             _ if self.instance.warps.m > 8 => c.third_consumer_slowdown,

@@ -11,19 +11,19 @@ use candle_core::{DType, Device, Error, Module, Result, Tensor, bail};
 use candle_nn::Activation;
 use falchion_candle::{GatedMlp, Linear, QMatMul};
 
-use model::{Block, HIDDEN, KV_WIDTH, Layer, Model, State, VOCABULARY, WIDTH, normal};
+use model::{Block, HIDDEN, KV_WIDTH, Layer, Matmul, Model, State, VOCABULARY, WIDTH, normal};
 
 const BLOCKS: usize = 32;
-/// The RMS difference of the two models' logits, over their RMS. candle rounds a quantised layer's inputs to 8 bits.
-const MAX_DIFFERENCE: f32 = 0.1;
+/// The RMS of what falchion's logits differ by from those of candle with dense weights, over the RMS of those.
+const MAX_ERROR: f32 = 0.1;
 
 /// A kind of weights, and both libraries' layers for it.
 trait Weights {
-    type Stock: Module + 'static;
     type Fast: Module + 'static;
     const NAME: &str;
 
-    fn layers(outputs: usize, inputs: usize, device: &Device) -> Result<(Self::Stock, Self::Fast)>;
+    /// candle's with the same values in bf16, candle's own for this kind, and falchion's.
+    fn layers(outputs: usize, inputs: usize, device: &Device) -> Result<([Layer; 2], Self::Fast)>;
     fn mlp(gate: &Self::Fast, up: &Self::Fast, down: &Self::Fast) -> GatedMlp;
 }
 
@@ -34,13 +34,12 @@ fn deviation(inputs: usize) -> f32 {
 struct Dense;
 
 impl Weights for Dense {
-    type Stock = candle_nn::Linear;
     type Fast = Linear;
     const NAME: &str = "bf16";
 
-    fn layers(outputs: usize, inputs: usize, device: &Device) -> Result<(Self::Stock, Linear)> {
+    fn layers(outputs: usize, inputs: usize, device: &Device) -> Result<([Layer; 2], Linear)> {
         let stock = candle_nn::Linear::new(normal(&[outputs, inputs], deviation(inputs), device)?, None);
-        Ok((stock.clone(), stock.into()))
+        Ok(([Box::new(stock.clone()), Box::new(stock.clone())], stock.into()))
     }
 
     fn mlp(gate: &Linear, up: &Linear, down: &Linear) -> GatedMlp {
@@ -51,12 +50,11 @@ impl Weights for Dense {
 struct Quantised;
 
 impl Weights for Quantised {
-    type Stock = quantized::QMatMul;
     type Fast = QMatMul;
     const NAME: &str = "Q4_K";
 
     /// candle quantises on the CPU, which would take minutes. So a matrix repeats a prime number of blocks.
-    fn layers(outputs: usize, inputs: usize, device: &Device) -> Result<(Self::Stock, QMatMul)> {
+    fn layers(outputs: usize, inputs: usize, device: &Device) -> Result<([Layer; 2], QMatMul)> {
         const DISTINCT: usize = 1021;
         let kind = GgmlDType::Q4K;
         let sample = normal(&[DISTINCT, kind.block_size()], deviation(inputs), device)?.to_device(&Device::Cpu)?;
@@ -64,7 +62,8 @@ impl Weights for Quantised {
         let mut bytes = QTensor::quantize(&sample, kind)?.data()?.repeat(blocks.div_ceil(DISTINCT));
         bytes.truncate(blocks * kind.type_size());
         let tensor = Arc::new(QTensor::new(QStorage::from_data(bytes[..].into(), device, kind)?, (outputs, inputs))?);
-        Ok((quantized::QMatMul::from_arc(tensor.clone())?, QMatMul::from_qtensor(tensor)?))
+        let dense = candle_nn::Linear::new(tensor.dequantize(device)?.to_dtype(DType::BF16)?, None);
+        Ok(([Box::new(dense), Box::new(quantized::QMatMul::from_arc(tensor.clone())?)], QMatMul::from_qtensor(tensor)?))
     }
 
     fn mlp(gate: &QMatMul, up: &QMatMul, down: &QMatMul) -> GatedMlp {
@@ -72,24 +71,26 @@ impl Weights for Quantised {
     }
 }
 
-/// candle's and falchion's.
-fn models<W: Weights>(device: &Device) -> Result<[Model; 2]> {
-    let both = |outputs| {
-        W::layers(outputs, WIDTH, device).map(|(stock, fast)| (Box::new(stock) as Layer, Box::new(fast) as Layer))
-    };
-    let head = both(VOCABULARY)?;
-    let mut stock = Model { blocks: Vec::new(), head: head.0, matmul: Tensor::matmul };
-    let mut fast = Model { blocks: Vec::new(), head: head.1, matmul: falchion_candle::matmul };
+/// In the order of [`Weights::layers`].
+fn models<W: Weights>(device: &Device) -> Result<Vec<Model>> {
+    let each = |outputs| W::layers(outputs, WIDTH, device).map(|([dense, stock], fast)| [dense, stock, Box::new(fast)]);
+    let matmuls: [Matmul; 3] = [Tensor::matmul, Tensor::matmul, falchion_candle::matmul];
+    let heads = each(VOCABULARY)?.into_iter().zip(matmuls);
+    let mut models: Vec<_> = heads.map(|(head, matmul)| Model { blocks: Vec::new(), head, matmul }).collect();
     for _ in 0..BLOCKS {
-        let (query, key, value, output) = (both(WIDTH)?, both(KV_WIDTH)?, both(KV_WIDTH)?, both(WIDTH)?);
         let (gate, up) = (W::layers(HIDDEN, WIDTH, device)?, W::layers(HIDDEN, WIDTH, device)?);
         let down = W::layers(WIDTH, HIDDEN, device)?;
-        let mlp = Box::new(W::mlp(&gate.1, &up.1, &down.1));
-        fast.blocks.push(Block { attention: [query.1, key.1, value.1, output.1], mlp });
-        let mlp = Box::new(move |x: &Tensor| (x.apply(&gate.0)?.silu()? * x.apply(&up.0)?)?.apply(&down.0));
-        stock.blocks.push(Block { attention: [query.0, key.0, value.0, output.0], mlp });
+        let fused: Layer = Box::new(W::mlp(&gate.1, &up.1, &down.1));
+        let apart = gate.0.into_iter().zip(up.0).zip(down.0).map(|((gate, up), down)| -> Layer {
+            Box::new(move |x: &Tensor| down.forward(&(gate.forward(x)?.silu()? * up.forward(x)?)?))
+        });
+        let mut attention = [each(WIDTH)?, each(KV_WIDTH)?, each(KV_WIDTH)?, each(WIDTH)?].map(IntoIterator::into_iter);
+        for (model, mlp) in models.iter_mut().zip(apart.chain([fused])) {
+            let attention = attention.each_mut().map(|layers| layers.next().expect("each model has one"));
+            model.blocks.push(Block { attention, mlp });
+        }
     }
-    Ok([stock, fast])
+    Ok(models)
 }
 
 /// The median of some steps' times.
@@ -124,17 +125,18 @@ fn compare<W: Weights>(device: &Device) -> Result<()> {
     for batch in [1, 32] {
         let state = State::random(batch, BLOCKS, device)?;
         let expected = models[0].step(&state)?;
-        let difference = rms(&(models[1].step(&state)? - &expected)?)? / rms(&expected)?;
-        let steps = models.each_ref().map(|model| || model.step(&state).map(drop));
+        let error = |model: &Model| Ok::<_, Error>(rms(&(model.step(&state)? - &expected)?)? / rms(&expected)?);
+        let errors = [error(&models[1])?, error(&models[2])?];
+        let steps = [&models[1], &models[2]].map(|model| || model.step(&state).map(drop));
         let report = |mode: &str, [stock, fast]: [Result<f64>; 2]| -> Result<()> {
             let [stock, fast] = [stock?, fast?].map(|milliseconds| 1e3 * batch as f64 / milliseconds);
-            println!("{:8}{batch:6}  {mode:6}{stock:10.0}{fast:10.0}{:10.2}{difference:12.3}", W::NAME, fast / stock);
+            println!("{:8}{batch:6}  {mode:6}{stock:10.0}{fast:10.0}{:10.2}  {errors:.3?}", W::NAME, fast / stock);
             Ok(())
         };
         report("eager", steps.map(|step| milliseconds(device, step)))?;
         report("graph", steps.map(|step| graph_milliseconds(device, step)))?;
-        if difference.is_nan() || difference > MAX_DIFFERENCE {
-            bail!("the logits differ by more than {MAX_DIFFERENCE}");
+        if errors[1].is_nan() || errors[1] > MAX_ERROR {
+            bail!("falchion's logits are off by more than {MAX_ERROR}");
         }
     }
     Ok(())
@@ -147,7 +149,7 @@ fn main() -> Result<()> {
     unsafe {
         device.as_cuda_device()?.disable_event_tracking();
     }
-    println!("In tokens a second:\nweights  batch  mode      candle  falchion  speed-up  difference");
+    println!("In tokens a second:\nweights  batch  mode      candle  falchion  speed-up  their errors");
     compare::<Dense>(&device)?;
     compare::<Quantised>(&device)
 }
