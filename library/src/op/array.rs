@@ -6,7 +6,7 @@ use num_complex::Complex64;
 use super::{Gemm, Operation, sealed};
 use crate::error::ensure;
 use crate::memory::{Memory, Uses};
-use crate::problem::{Bindings, FULL_ALIGNMENT, Form, Problem};
+use crate::problem::{Bindings, FULL_ALIGNMENT, Form, Operand, Problem};
 use crate::shape::MAX_EXTENT;
 use crate::{Buffer, Choice, DataType, Kernel, Matrix, MatrixMut, Result, Shape};
 
@@ -45,12 +45,6 @@ impl<'a> MatrixArray<'a> {
     #[must_use]
     pub fn conjugated(self) -> Self {
         Self { matrix: self.matrix.conjugated(), ..self }
-    }
-
-    /// What the planner sees: the same matrices, aligned and one after another.
-    fn as_batch(&self) -> Matrix<'a> {
-        let stride = self.matrix.shape.span().next_multiple_of(FULL_ALIGNMENT.into()).try_into().unwrap_or(usize::MAX);
-        Matrix { shape: self.matrix.shape.batched(self.count, stride), ..self.matrix.clone() }
     }
 
     fn check(&self, argument: &'static str, wanted: usize) -> Result<()> {
@@ -106,7 +100,7 @@ impl<'a> ArrayGemm<'a> {
     /// matrices of `a` and `b`, and nothing else uses those of `d`, which share no element.
     #[expect(unsafe_code)]
     pub unsafe fn new(a: MatrixArray<'a>, b: MatrixArray<'a>, d: MatrixArray<'a>) -> Self {
-        Self { gemm: Gemm::new(a.as_batch(), b.as_batch(), MatrixMut(d.as_batch())), arrays: [a, b, d] }
+        Self { gemm: Gemm::new(a.matrix.clone(), b.matrix.clone(), MatrixMut(d.matrix.clone())), arrays: [a, b, d] }
     }
 
     /// Multiplies the product. It is an `f64`, or a `Complex64` if D is complex.
@@ -134,8 +128,14 @@ impl sealed::Lower for ArrayGemm<'_> {
         let d = &self.arrays[2];
         self.arrays.iter().zip(NAMES).try_for_each(|(array, name)| array.check(name, d.count))?;
         ensure!(!d.matrix.is_conjugated, "d", "only a and b can be conjugated; conjugate both of those instead");
-        let (problem, choice) = self.gemm.problem_of_batch(d.count)?;
-        Ok((Problem { form: Form::Array, ..problem }, choice))
+        let (one, choice) = self.gemm.problem_of_batch(1)?;
+        // The planner sees the matrices aligned and one after another, however far that would reach.
+        let batched = |operand: Operand| {
+            let stride = operand.shape.span().next_multiple_of(FULL_ALIGNMENT.into()) as usize;
+            Operand { shape: operand.shape.batched(d.count, if d.count == 1 { 0 } else { stride }), ..operand }
+        };
+        let ([a, b, d], c, batch_count) = ([one.a, one.b, one.d].map(batched), one.c.map(batched), d.count as u32);
+        Ok((Problem { form: Form::Array, batch_count, a, b, c, d, ..one }, choice))
     }
 
     fn bind<'s>(&'s self, problem: &Problem, _: &Kernel, uses: &mut Uses<'s>) -> Result<Bindings> {

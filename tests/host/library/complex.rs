@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use falchion::DataType::{Cf32, F32};
 use falchion::num_complex::Complex64;
 use falchion::{
-    Activation, ArrayGemm, Blas3, Choice, Diagonal, Dispatcher, Fill, Gemm, Matrix, MatrixArray, MatrixMut, Operation,
-    Precision, Shape, Side, Split, jit,
+    Activation, ArrayGemm, Blas3, Choice, Conv, ConvShape, Diagonal, Dispatcher, Fill, Gemm, Matrix, MatrixArray,
+    MatrixMut, Operation, Precision, Shape, Side, Split, jit,
 };
 
 use super::{assert_mentions, column, h100, row};
@@ -78,6 +78,9 @@ fn what_complex_products_lack_is_refused_by_name() {
     refuses(&Blas3::rank_k(Fill::Lower, a(), d()).hermitian().complex_alpha(I), &["`alpha`", "must be real"]);
     refuses(&Blas3::rank_2k(Fill::Lower, a(), a(), d()).hermitian().complex_accumulate(I), &["`beta`", "must be real"]);
     refuses(&Blas3::trmm(Side::Left, Fill::Lower, Diagonal::Unit, a(), a(), d()).hermitian(), &["`adjoint`"]);
+    // As a plain product, it would find a complex kernel.
+    let pointwise = ConvShape::new(1, [2, 4], 8, 8, [1, 1]);
+    refuses(&Conv::fprop(pointwise, a().conjugated(), a(), d()), &["`x`", "convolutions are real"]);
     refuses(&super::gemm(8, 8, 8).complex_alpha(I), &["`alpha`", "bf16"]);
 }
 
@@ -89,6 +92,10 @@ fn arrays_are_checked_and_never_copied() {
     let product = |a| unsafe { ArrayGemm::new(a, array(70, column(3, 5)), array(70, row(7, 5))) };
     let found = DISPATCHER.plan(&product(array(70, row(7, 3))).alpha(I).accumulate(1.0)).unwrap();
     assert_eq!((found.kernel().instance().kind, found.workspace_bytes()), (falchion::Kind::ArrayGemm, 0));
+    // Tiles of a large matrix, whose spans would add up to terabytes.
+    let tiles = || array(100_000, row(32, 32).leading_dimension(500_000));
+    // SAFETY: it is only planned.
+    assert!(plan(&unsafe { ArrayGemm::new(tiles(), tiles().transposed(), tiles()) }).contains("100000 tiles"));
     refuses(&product(array(69, row(7, 3))), &["`a`", "69 addresses", "70"]);
     refuses(&product(array(70, row(7, 3).batched(2, 21))), &["`a`", "one matrix"]);
     refuses(&product(array(70, row(7, 4))), &["`b`", "4 x 5"]);

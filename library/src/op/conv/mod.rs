@@ -212,7 +212,8 @@ fn names(pass: ConvKind) -> [&'static str; 3] {
 }
 
 fn check_tensor(tensor: &Matrix<'_>, wanted: Shape, argument: &'static str) -> Result<()> {
-    let Shape { rows, columns, .. } = tensor.shape;
+    let (Shape { rows, columns, .. }, dtype) = (tensor.shape, tensor.dtype);
+    ensure!(!dtype.is_complex(), argument, "it is {dtype}, but convolutions are real; convolve its parts apart");
     ensure!(
         (rows, columns) == (wanted.rows, wanted.columns),
         argument,
