@@ -12,8 +12,6 @@ anchors:
   fprop: &fprop {operation: conv2d, conv_kind: fprop, arch: sm_80, layouts: {a: row, b: column, d: row}}
   dgrad: &dgrad {operation: conv2d, conv_kind: dgrad, arch: sm_80, layouts: {a: row, b: row, d: row}}
   wgrad: &wgrad {operation: conv2d, conv_kind: wgrad, arch: sm_80, layouts: {a: column, b: row, d: row}}
-  # These repack what they cannot read as it lies, so one layout serves.
-  blas3: &blas3 {<<: *k_major, operation: [rank_k, rank_2k, trmm, symm]}
 
 kernels:
   - {<<: *any, types: {a: [f16, bf16]}, tile: 128x128x32, warps: 2x2, stages: 4}
@@ -27,10 +25,6 @@ kernels:
   - {<<: *any, types: {a: f32}, tile: 128x128x8, warps: 2x2, stages: 4}
   - {<<: *any, types: {a: f64}, tile: 64x64x16, warps: 2x2, stages: 3}
   - {<<: *any, types: {a: [cf32, cf64]}, tile: 64x32x8, warps: 2x2, stages: 4}
-
-  - {<<: *blas3, types: {a: [tf32, f32]}, tile: 64x64x16, warps: 2x2, stages: 3}
-  - {<<: *blas3, types: {a: f64}, tile: 64x64x16, warps: 2x2, stages: 4}
-  - {<<: *blas3, types: {a: [cf32, cf64]}, tile: 32x32x16, warps: 2x2, stages: 3}
 
   # Convolutions: any geometry, then depthwise layers, then few channels in a group.
   - {<<: *fprop, types: {a: [f16, bf16]}, tile: 128x64x32, warps: 4x1, stages: 3}

@@ -80,7 +80,7 @@ fn an_advised_spec_runs_the_problem() {
         (&hopper, 3, [F16, F16, Bf16]),
         (&ampere, 5, [Bf16, Bf16, F32]),
         (&hopper, 6, [F64; 3]),
-        (&ampere, 4, [F16, F16, F32]),
+        (&ampere, 8, [F32; 3]),
     ] {
         let mut dispatcher = Dispatcher::new(device.clone());
         let error = plan(&dispatcher, operation, types, Precision::Full).unwrap_err();
