@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 
 from falchion._checks import HALVES, check_dimensions, check_dtype, check_shape, check_tensor
-from falchion._description import Call, Form, as_rows, operand
+from falchion._description import Call, Form, Operand, as_rows, operand
 from falchion._operator import Operator
 
 E4M3 = torch.float8_e4m3fn
 # A block's length along the sum, and the height of a square one.
 BLOCK = 128
+RESULT_TYPES = (*HALVES, torch.float32, E4M3)
 
 
 class BlockScaled:
@@ -83,6 +84,33 @@ def block_quantize(x: Tensor, block: tuple[int, int] = (1, BLOCK)) -> BlockScale
     if block not in ((1, BLOCK), (BLOCK, BLOCK)):
         raise ValueError(f"argument `block`: it is {block!r}, but it must be (1, {BLOCK}) or ({BLOCK}, {BLOCK})")
     return BlockScaled(*BLOCK_QUANTIZE(x, block[0]))
+
+
+def activations(name: str, x: Tensor | BlockScaled, out_dtype: torch.dtype | None) -> tuple[BlockScaled, torch.dtype]:
+    """A product's A, and its result's type."""
+    if isinstance(x, BlockScaled):
+        if x.has_squares():
+            raise ValueError(f"argument `{name}`: its blocks are square, but activations need a scale for each row")
+    else:
+        check_tensor(name, x)
+        check_dtype(name, x.dtype, HALVES)
+        out_dtype, x = out_dtype or x.dtype, block_quantize(x)
+    check_dtype("out_dtype", out_dtype or torch.bfloat16, RESULT_TYPES)
+    return x, out_dtype or torch.bfloat16
+
+
+def computed_type(out_dtype: torch.dtype) -> torch.dtype:
+    """That of a bias or a residual."""
+    return torch.bfloat16 if out_dtype == E4M3 else out_dtype
+
+
+def new_result(like: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor | tuple[Tensor, Tensor]:
+    return new_scaled(like, shape) if dtype == E4M3 else like.new_empty(shape, dtype=dtype)
+
+
+def result_operands(result: Tensor | tuple[Tensor, Tensor]) -> dict[str, Operand | None]:
+    tensors = [result] if isinstance(result, Tensor) else result
+    return {role: operand(as_rows(it)) for role, it in zip(("d", "blocks:d"), tensors, strict=False)}
 
 
 def allocate(x: Tensor, height: int) -> tuple[Tensor, Tensor]:

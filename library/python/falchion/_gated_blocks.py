@@ -2,13 +2,11 @@
 
 import copy
 import itertools
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from falchion._activation import ACTIVATIONS, Name
-from falchion._gated import halves
+from falchion._probe import gate_between, values
 from falchion._twins import adopt
 from falchion.nn._gated import GatedMLP, Roles
 
@@ -24,11 +22,6 @@ class Probe(nn.Module):
     def forward(self, input: Tensor) -> Tensor:
         self.inputs.append(input.clone())
         return self.values.clone()
-
-
-def values(width: int) -> Tensor:
-    sizes = torch.logspace(-2, 6, 9, dtype=torch.float64, device="cpu")[:, None]
-    return (sizes * torch.randn(9, width, dtype=torch.float64, device="cpu")).unsqueeze(0)
 
 
 def fuse_blocks(model: nn.Module) -> None:
@@ -79,19 +72,4 @@ def match(x: Tensor, result: Tensor, probes: dict[str, Probe]) -> Roles | None:
         hidden, both = probes[down].inputs[0], torch.cat([probes[name].values for name in first], -1)
         if (gate := gate_between(both, hidden)) and not (gate.interleaved and len(first) > 1):
             return Roles(first[0], first[1] if len(first) > 1 else None, down, *gate)
-    return None
-
-
-class Gate(NamedTuple):
-    activation: Name
-    interleaved: bool
-
-
-def gate_between(both: Tensor, hidden: Tensor) -> Gate | None:
-    """The built-in gate that makes `hidden` of `both`."""
-    for interleaved, name in itertools.product([False, True], ACTIVATIONS):
-        gate, up = halves(both, interleaved)
-        is_alike = hidden.shape == gate.shape == up.shape
-        if name and is_alike and torch.allclose(hidden / up, ACTIVATIONS[name].apply(gate), 1e-7, 1e-7):
-            return Gate(name, interleaved)
     return None

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from falchion import _activation
-from falchion._block_scaled import E4M3, BlockScaled
+from falchion._block_scaled import E4M3, BlockScaled, activations, computed_type, new_result, result_operands
 from falchion._checks import (
     HALVES,
     check_depth,
@@ -22,7 +22,6 @@ from falchion._checks import (
 from falchion._description import Call, Form, Options, operand, per_column
 from falchion._matmul import MATMUL
 from falchion._operator import Context, Gradient, Operator
-from falchion._scaled_linear import activations, computed_type, new_result, result_operands
 from falchion._weights import Weight, check_weight, expert_parts, transposed
 
 

@@ -7,24 +7,19 @@ import torch
 from torch import Tensor
 
 from falchion import _activation
-from falchion._block_scaled import E4M3, BlockScaled, block_quantize, new_scaled
+from falchion._block_scaled import E4M3, BlockScaled, activations, computed_type, new_result, result_operands
 from falchion._checks import (
-    HALVES,
     check_depth,
     check_dimensions,
-    check_dtype,
     check_expands,
     check_optional,
     check_same_dtype,
     check_shape,
-    check_tensor,
 )
-from falchion._description import Call, Operand, Options, as_rows, operand, per_column
+from falchion._description import Call, Options, as_rows, operand, per_column
 from falchion._matmul import MATMUL
 from falchion._operator import Context, Gradient, Operator, needs_gradient
 from falchion._weights import dense_b
-
-RESULT_TYPES = (*HALVES, torch.float32, E4M3)
 
 
 def scaled_linear(
@@ -57,33 +52,6 @@ def scaled_linear(
     second = (None, None) if up is None else (up.codes, up.scales)
     args = rows.codes, rows.scales, weight.codes, weight.scales, *second, bias, residual, source, code, gate, dtype
     return BlockScaled(*QUANTIZING_LINEAR(*args)) if dtype == E4M3 else SCALED_LINEAR(*args)
-
-
-def activations(name: str, x: Tensor | BlockScaled, out_dtype: torch.dtype | None) -> tuple[BlockScaled, torch.dtype]:
-    """A product's A, and its result's type."""
-    if isinstance(x, BlockScaled):
-        if x.has_squares():
-            raise ValueError(f"argument `{name}`: its blocks are square, but activations need a scale for each row")
-    else:
-        check_tensor(name, x)
-        check_dtype(name, x.dtype, HALVES)
-        out_dtype, x = out_dtype or x.dtype, block_quantize(x)
-    check_dtype("out_dtype", out_dtype or torch.bfloat16, RESULT_TYPES)
-    return x, out_dtype or torch.bfloat16
-
-
-def computed_type(out_dtype: torch.dtype) -> torch.dtype:
-    """That of a bias or a residual."""
-    return torch.bfloat16 if out_dtype == E4M3 else out_dtype
-
-
-def new_result(like: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor | tuple[Tensor, Tensor]:
-    return new_scaled(like, shape) if dtype == E4M3 else like.new_empty(shape, dtype=dtype)
-
-
-def result_operands(result: Tensor | tuple[Tensor, Tensor]) -> dict[str, Operand | None]:
-    tensors = [result] if isinstance(result, Tensor) else result
-    return {role: operand(as_rows(it)) for role, it in zip(("d", "blocks:d"), tensors, strict=False)}
 
 
 class Arguments(NamedTuple):

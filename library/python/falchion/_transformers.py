@@ -5,11 +5,11 @@ from torch import Tensor, nn
 
 from falchion import _gpu
 from falchion._checks import HALVES
-from falchion._gated_blocks import Gate, gate_between, values
 from falchion._grouped import grouped_mm
 from falchion._linear import linear
 from falchion._moe import moe
 from falchion._operator import needs_gradient
+from falchion._probe import Gate, gate_between, values
 from falchion._routing import moe_combine, moe_route
 from falchion._twins import adopt
 from falchion._weights import Weight, autocast
