@@ -133,6 +133,15 @@ def test_layers_that_stay_dense_are_listed(device: str) -> None:
     assert type(model.router) is falchion.nn.Linear and model.head.weight is model.embedding.weight
 
 
+@pytest.mark.parametrize("pattern", ["tower", "tow*r", "*.0", "tower.0.0"])
+def test_skipping_a_block_spares_all_within_it(device: str, pattern: str) -> None:
+    shared = nn.Linear(32, 32)
+    tower = nn.Sequential(nn.Sequential(nn.Sequential(nn.Linear(32, 32), shared)))
+    model = nn.ModuleDict({"alias": shared, "tower": tower, "tower_head": nn.Linear(32, 32)}).to(device, BF16)
+    falchion.convert(model, weights="u4", skip=[pattern])
+    assert [name for name, it in model.named_modules() if isinstance(it, falchion.nn.PackedLinear)] == ["tower_head"]
+
+
 def test_a_dense_weight_is_not_saved_as_a_packed_one(device: str) -> None:
     layer = falchion.convert(nn.Linear(128, 64, device=device), weights="u4")
     layer.weight = nn.Parameter(torch.ones(64, 128, device=device))

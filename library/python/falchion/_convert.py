@@ -45,7 +45,8 @@ def convert(
 
     A layer stays the same object, with the same parameters and hooks. A warning lists any that are left alone. With
     `weights`, linear layers and a `falchion.nn.MoE`'s experts get what `falchion.quantize` makes of these arguments.
-    Those whose names match a pattern in `skip`, such as `"lm_head"` or `"*.gate"`, stay dense.
+    Those whose names match a pattern in `skip`, such as `"lm_head"` or `"*.gate"`, stay dense, as do all within
+    a block whose name does.
     A block that computes what a `falchion.nn.GatedMLP` does becomes one. transformers' `Conv1D` and experts keep their
     classes' names, and run on falchion too.
     """

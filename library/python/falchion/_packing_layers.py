@@ -21,11 +21,8 @@ def pack_model(model: nn.Module, layers: dict[str, nn.Module], skip: Collection[
 
     Every layer is checked before any changes. Each dense weight is then let go as soon as it is packed.
     """
-    names = [name for name, _ in model.named_modules()]
-    for pattern in skip:
-        if not any(fnmatchcase(name, pattern) for name in names):
-            raise ValueError(f"argument `skip`: no layer's whole name matches {pattern!r}; * stands for any text")
-    names = [name for name in names if not any(fnmatchcase(name, pattern) for pattern in skip)]
+    spared = skipped(model, skip)
+    names = [name for name, layer in model.named_modules() if id(layer) not in spared]
     reasons = {name: why for name in names if (why := obstacle(model, name, name in layers))}
     chosen = {name: layers[name] for name in names if name in layers and name not in reasons}
     kept = {id(it) for name, own in model.named_modules() if name not in chosen for it in own.parameters(False)}
@@ -50,6 +47,17 @@ def pack_model(model: nn.Module, layers: dict[str, nn.Module], skip: Collection[
                 delattr(layer, key)
                 layer.add_module(key, quantized_class(packed)(packed))
     return reasons
+
+
+def skipped(model: nn.Module, skip: Collection[str]) -> set[int]:
+    """The ids of the modules that a pattern matches by any of their names, and of all within those."""
+    named, spared = list(model.named_modules(remove_duplicate=False)), set[int]()
+    for pattern in skip:
+        blocks = [block for name, block in named if fnmatchcase(name, pattern)]
+        if not blocks:
+            raise ValueError(f"argument `skip`: no layer's whole name matches {pattern!r}; * stands for any text")
+        spared.update(id(layer) for block in blocks for layer in block.modules())
+    return spared
 
 
 def obstacle(model: nn.Module, name: str, is_convertible: bool) -> str | None:
