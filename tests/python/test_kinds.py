@@ -1,5 +1,6 @@
 """8-bit, grouped, sparse, triangular and symmetric products, on integers whose sums are exact."""
 
+import functools
 import itertools
 
 import pytest
@@ -99,3 +100,12 @@ def test_triangular_and_symmetric_products(device: str, upper: bool, left: bool)
     for function, options, matrix in cases:
         found = function(a, b, upper=upper, left=left, alpha=0.5, c=c, beta=2, **options)
         assert_exact(found, 0.5 * (matrix @ b if left else b @ matrix) + 2 * c, torch.float64)
+
+
+@pytest.mark.parametrize("name", ["syrk", "syr2k", "symm", "trmm", "herk", "her2k", "hemm"])
+def test_beta_goes_with_c(device: str, name: str) -> None:
+    a, c = (integers(8, 8, dtype=F32, device=device) for _ in range(2))
+    function = functools.partial(getattr(falchion, name), *[a] * (1 if name.endswith("rk") else 2))
+    assert torch.equal(function(c=c), function() + c) and torch.equal(function(beta=0), function())
+    with pytest.raises(ValueError, match="argument `beta`.*give `c`"):
+        function(beta=1)

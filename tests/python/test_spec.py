@@ -48,10 +48,24 @@ def test_an_epilogue_takes_its_inputs_by_name(device: str, is_traced: bool) -> N
         torch.testing.assert_close(function(limit), wanted.bfloat16(), rtol=2**-7, atol=1e-3)
 
 
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_c_counts_once_unless_beta_says_otherwise(device: str, is_traced: bool) -> None:
+    compiled, (a, b, c) = falchion.compile(SCALED_TANH), operands(device)
+    inputs = {"gain": torch.zeros(2, 5, device=device), "shift": torch.zeros(24, device=device), "limit": 1.0}
+
+    def calls() -> list[torch.Tensor]:
+        return [compiled(a, b, **inputs, **more) for more in ({"c": c}, {"c": c, "beta": 0}, {"beta": 0}, {})]
+
+    added, *others = (torch.compile(calls, fullgraph=True, backend="aot_eager") if is_traced else calls)()
+    assert torch.equal(added, c) and not any(it.any() for it in others)
+    with pytest.raises(ValueError, match="argument `beta`.*give `c`"):
+        compiled(a, b, **inputs, beta=2)
+
+
 def test_wrong_inputs_are_named(device: str) -> None:
     compiled, (a, b, _) = falchion.compile(SCALED_TANH), operands(device)
     right = {"gain": torch.ones(2, 5, device=device), "shift": torch.ones(24, device=device), "limit": 1}
-    mistakes = {"limit": "one", "gian": 1, "gain": right["shift"], "shift": right["shift"].double(), "beta": None}
+    mistakes = {"limit": "one", "gian": 1, "gain": right["shift"], "shift": right["shift"].double(), "beta": "one"}
     for name, value in {**mistakes, "out_dtype": torch.float32}.items():
         with pytest.raises((TypeError, ValueError), match=f"argument `{name}`"):
             compiled(a, b, **{**right, name: value})

@@ -1,10 +1,14 @@
-"""BLAS's products with triangular and symmetric matrices, in float32, float64 or a complex type. Batches broadcast."""
+"""BLAS's products with triangular and symmetric matrices, in float32, float64 or a complex type. Batches broadcast.
+
+`beta` needs `c`, and is 1 unless it is given.
+"""
 
 import torch
 from torch import Tensor
 
 from falchion._checks import (
     COMPLEX,
+    beta_for,
     check_depth,
     check_dimensions,
     check_dtype,
@@ -22,14 +26,20 @@ RANK_UPDATES = ("rank_k", "rank_2k")
 
 
 def syrk(
-    a: Tensor, *, upper: bool = False, alpha: complex = 1.0, c: Tensor | None = None, beta: complex = 1.0
+    a: Tensor, *, upper: bool = False, alpha: complex = 1.0, c: Tensor | None = None, beta: complex | None = None
 ) -> Tensor:
     """One triangle of `alpha * a @ a.mT + beta * c`. The other is `c`'s own, or zero."""
     return product("rank_k", a, a, c, alpha, beta, upper, True, False, False)
 
 
 def syr2k(
-    a: Tensor, b: Tensor, *, upper: bool = False, alpha: complex = 1.0, c: Tensor | None = None, beta: complex = 1.0
+    a: Tensor,
+    b: Tensor,
+    *,
+    upper: bool = False,
+    alpha: complex = 1.0,
+    c: Tensor | None = None,
+    beta: complex | None = None,
 ) -> Tensor:
     """One triangle of `alpha * (a @ b.mT + b @ a.mT) + beta * c`. The other is `c`'s own, or zero."""
     return product("rank_2k", a, b, c, alpha, beta, upper, True, False, False)
@@ -43,19 +53,27 @@ def symm(
     left: bool = True,
     alpha: complex = 1.0,
     c: Tensor | None = None,
-    beta: complex = 1.0,
+    beta: complex | None = None,
 ) -> Tensor:
     """`alpha * A @ b + beta * c`, or `b @ A` unless `left`, where A is one triangle of `a` and its mirror image."""
     return product("symm", a, b, c, alpha, beta, upper, left, False, False)
 
 
-def herk(a: Tensor, *, upper: bool = False, alpha: float = 1.0, c: Tensor | None = None, beta: float = 1.0) -> Tensor:
+def herk(
+    a: Tensor, *, upper: bool = False, alpha: float = 1.0, c: Tensor | None = None, beta: float | None = None
+) -> Tensor:
     """`syrk` with `a.mH` in place of `a.mT`. The result's diagonal is real."""
     return product("rank_k", a, a, c, alpha, beta, upper, True, False, True)
 
 
 def her2k(
-    a: Tensor, b: Tensor, *, upper: bool = False, alpha: complex = 1.0, c: Tensor | None = None, beta: float = 1.0
+    a: Tensor,
+    b: Tensor,
+    *,
+    upper: bool = False,
+    alpha: complex = 1.0,
+    c: Tensor | None = None,
+    beta: float | None = None,
 ) -> Tensor:
     """`syr2k` of `alpha * a @ b.mH + conj(alpha) * b @ a.mH + beta * c`. The result's diagonal is real."""
     return product("rank_2k", a, b, c, alpha, beta, upper, True, False, True)
@@ -69,7 +87,7 @@ def hemm(
     left: bool = True,
     alpha: complex = 1.0,
     c: Tensor | None = None,
-    beta: complex = 1.0,
+    beta: complex | None = None,
 ) -> Tensor:
     """`symm` whose mirror image is conjugated, and whose diagonal is taken to be real."""
     return product("symm", a, b, c, alpha, beta, upper, left, False, True)
@@ -84,16 +102,19 @@ def trmm(
     unitriangular: bool = False,
     alpha: complex = 1.0,
     c: Tensor | None = None,
-    beta: complex = 1.0,
+    beta: complex | None = None,
 ) -> Tensor:
     """`alpha * A @ b + beta * c`, or `b @ A` unless `left`, where A is one triangle of `a` with zeros beyond."""
     return product("trmm", a, b, c, alpha, beta, upper, left, unitriangular, False)
 
 
-def product(kind: str, a: Tensor, b: Tensor, c: Tensor | None, alpha: complex, beta: complex, *flags: bool) -> Tensor:
+def product(
+    kind: str, a: Tensor, b: Tensor, c: Tensor | None, alpha: complex, beta: complex | None, *flags: bool
+) -> Tensor:
     check_tensor("a", a)
     check_tensor("b", b)
     check_optional("c", c)
+    beta = beta_for(c, beta)
     for name, scalar in (("alpha", alpha), ("beta", beta)):
         check_number(name, scalar.real if isinstance(scalar, complex) and a.is_complex() else scalar)
     return BLAS3(a, b, c if c is None else c.resolve_conj(), kind, alpha, beta, *[bool(flag) for flag in flags])

@@ -28,6 +28,15 @@ def check_number(name: str, value: object) -> None:
         raise TypeError(f"argument `{name}`: it is of type {type(value).__name__}, but it must be a number")
 
 
+def beta_for(c: Tensor | None, beta: complex | None) -> complex:
+    """The factor of `c`. Unless it is given, `c` counts once."""
+    if beta is None:
+        return 0.0 if c is None else 1.0
+    if c is None and beta != 0:
+        raise ValueError(f"argument `beta`: it is {beta}, but there is no `c` to scale; give `c`, or leave `beta` out")
+    return beta
+
+
 def check_on_gpu(name: str, tensor: Tensor, first_name: str, first: Tensor) -> None:
     if tensor.device.type != _gpu.DEVICE_TYPE:
         raise ValueError(f"argument `{name}`: it is on {tensor.device}, but falchion needs an NVIDIA GPU; call .cuda()")

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from falchion import _native
 from falchion._checks import (
+    beta_for,
     check_depth,
     check_dimensions,
     check_dtype,
@@ -86,6 +87,7 @@ class Epilogue:
         Its inputs are given by name, as are `c`, `alpha`, `beta` and, if the spec has several, `out_dtype`. It returns
         its value and then its outputs, as a tuple if there are several. A `PackedWeight` stands for its transpose.
         `up` is the second half of `b`, and `offs` divides the rows among a batch of `b`, as in `grouped_mm`.
+        `beta` needs `c`, and is 1 unless it is given.
         """
         check_tensor("a", a)
         check_dimensions("a", a, 1)
@@ -134,7 +136,7 @@ class Epilogue:
     def _run(self, product: tuple[Any, ...], inputs: dict[str, Any]) -> Results:
         a, b, is_packed = product[0], product[1], product[5] is not None
         c, out_dtype = inputs.pop("c", None), inputs.pop("out_dtype", None)
-        numbers = {"alpha": inputs.pop("alpha", 1.0), "beta": inputs.pop("beta", 0.0)}
+        numbers = {"alpha": inputs.pop("alpha", 1.0), "beta": beta_for(c, inputs.pop("beta", None))}
         check_optional("c", c)
         for name in (*inputs, *self._names):
             if name not in self._names or name not in inputs:
