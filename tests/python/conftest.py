@@ -7,7 +7,7 @@ import emulator
 import pytest
 import torch
 
-from falchion import _runner, allow_bf16x6
+from falchion import _gpu, _runner, allow_bf16x6
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
@@ -34,6 +34,14 @@ def device(request: pytest.FixtureRequest) -> str:
     if request.param == "cpu":
         request.getfixturevalue("emulated")
     return request.param
+
+
+@pytest.fixture
+def used_memory(device: str, monkeypatch: pytest.MonkeyPatch) -> None:
+    """New results start as ones, so that what is left unwritten shows. It is for calls that are not traced."""
+    allocate = _gpu.allocate
+    monkeypatch.setattr(_gpu, "allocate", lambda *args: allocate(*args).fill_(1))
+    monkeypatch.setattr(torch.Tensor, "new_empty", torch.Tensor.new_ones)
 
 
 @pytest.fixture

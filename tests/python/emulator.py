@@ -118,8 +118,23 @@ class Operation:
             for a, b, d in zip(*(listed(matrix, address) for (_, matrix), address in pairs), strict=True):
                 d.copy_(widened(a) @ widened(b))
         elif not need:
-            self.compute({role: self.read(role, matrix, address) for (role, matrix), address in pairs})
+            operands = {role: self.read(role, matrix, address) for (role, matrix), address in pairs}
+            kept = [(it, it.clone()) for it in self.unwritten(operands)]
+            self.compute(operands)
+            for rows, earlier in kept:
+                rows.copy_(earlier)
         return need
+
+    def unwritten(self, operands: dict[str, Tensor]) -> list[Tensor]:
+        """The results' rows past a stack's last group."""
+        if self.form.kind != "grouped_gemm":
+            return []
+        height, end = (
+            operands.get("d", operands.get("unstored")).shape[1],
+            max([0, *operands["ends"].flatten().tolist()]),
+        )
+        results = [it for role, it in operands.items() if role in ("d", "blocks:d") or role.startswith("output:")]
+        return [it[0, end:] for it in results if it.shape[:2] == (1, height)]
 
     def read(self, role: str, matrix: Matrix, address: int) -> Tensor:
         if role == "unstored":
@@ -185,8 +200,7 @@ class Operation:
         if kind == "grouped_gemm":
             rows = torch.arange(d.shape[1])
             group = torch.searchsorted(inputs["ends"].flatten(), rows, right=True)
-            each = (a @ b + inputs.pop("bias", 0))[group.clamp(max=len(b) - 1), rows]
-            return each, (group < len(b))[:, None]
+            return (a @ b + inputs.pop("bias", 0))[group.clamp(max=len(b) - 1), rows], everywhere
         triangle, strictly = (torch.triu, 1) if details.fill == "upper" else (torch.tril, -1)
         mirrored = torch.adjoint if details.is_hermitian else lambda matrix: matrix.mT
         if kind in ("rank_k", "rank_2k"):

@@ -2,6 +2,7 @@
 
 import copy
 import io
+from collections.abc import Callable
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import falchion
-from falchion import grouped_mm, moe
+from falchion import _runner, grouped_mm, moe
 from falchion.nn import MoE
 
 TOKENS, HIDDEN, WIDTH, EXPERTS, TOP_K = 37, 256, 128, 6, 3
@@ -119,6 +120,64 @@ def test_groups_divide_the_sum_in_a_gradient(device: str) -> None:
     for own, other in zip(torch.autograd.grad(found, leaves, grad), gradients, strict=True):
         assert_near(own, other)
     assert_near(grouped_mm(grad.T, x[:30].detach(), offs=offs), gradients[1])
+
+
+def stacks(offs: Tensor) -> dict[str, Callable[[], Tensor]]:
+    """Each gives a row for each token, and groups them by `offs`."""
+    x, weights, _, bias, _ = parameters(str(offs.device))
+    packed, scaled = (falchion.quantize(weights, it) for it in ("u4", "block_fp8"))
+    indices, leaf = torch.arange(TOKENS, dtype=torch.int32, device=offs.device), x.clone().requires_grad_()
+    gated, grad = {"activation": "silu", "gate": "halves"}, x.new_ones(TOKENS, 2 * WIDTH)
+    return {
+        "rows": lambda: grouped_mm(x, weights.mT, offs=offs, bias=bias),
+        "columns": lambda: grouped_mm(weights, x.T, offs=offs).T,
+        "gathered": lambda: grouped_mm(x, weights.mT, offs=offs, indices=indices, **gated),
+        "packed": lambda: grouped_mm(x, packed, offs=offs),
+        "scaled": lambda: grouped_mm(x, scaled, offs=offs),
+        "codes": lambda: grouped_mm(x, scaled, offs=offs, out_dtype=torch.float8_e4m3fn, **gated).codes.float(),
+        "scales": lambda: grouped_mm(x, scaled, offs=offs, out_dtype=torch.float8_e4m3fn, **gated).scales,
+        "gradient": lambda: torch.autograd.grad(grouped_mm(leaf, weights.mT, offs=offs), leaf, grad)[0],
+    }
+
+
+def assert_ends_at(rows: Tensor, end: int) -> None:
+    assert (rows != 0).any(1).tolist() == [row < end for row in range(TOKENS)]
+
+
+@pytest.mark.usefixtures("used_memory")
+def test_rows_past_the_last_group_are_zeros(device: str) -> None:
+    offs = torch.zeros(EXPERTS, dtype=torch.int32, device=device)
+    for call in stacks(offs).values():
+        with _runner.recording() as described:
+            assert_ends_at(call(), int(offs.max()))
+            count = len(described)
+            for end in (TOKENS, 0, 20):
+                offs[2:] = end
+                assert_ends_at(call(), end)
+        assert len(described) == count, "repeated calls are remembered"
+
+
+def test_compiled_calls_leave_no_earlier_rows(device: str) -> None:
+    offs = torch.zeros(EXPERTS, dtype=torch.int32, device=device)
+    calls = [call for name, call in stacks(offs).items() if name in ("rows", "scales")]
+    function = torch.compile(lambda: [call() for call in calls], fullgraph=True, backend="aot_eager")
+    for end in (TOKENS, 20, 0):
+        offs[2:] = end
+        for rows in function():
+            assert_ends_at(rows, end)
+
+
+@pytest.mark.gpu
+def test_a_replay_leaves_no_earlier_rows() -> None:
+    offs, graph = torch.zeros(EXPERTS, dtype=torch.int32, device="cuda"), torch.cuda.CUDAGraph()
+    calls = [call for name, call in stacks(offs).items() if name in ("rows", "scales")]
+    with torch.cuda.graph(graph):
+        results = [call() for call in calls * 2]
+    for end in (TOKENS, 20, 0):
+        offs[2:] = end
+        graph.replay()
+        for rows in results:
+            assert_ends_at(rows, end)
 
 
 @pytest.mark.gpu

@@ -87,6 +87,7 @@ def test_each_recipe_computes_what_it_says(device: str) -> None:
         assert_follows(epilogue, epilogue(x, weight.T, **own), x.double() @ weight.double().T, **own)
 
 
+@pytest.mark.usefixtures("used_memory")
 def test_packed_weights_and_groups_take_an_epilogue(device: str) -> None:
     entries = [
         f"{{operation: {it}, {SWAPPED}, weights: [none, u4], {SQUARED_GATE}}}" for it in ("gemm", "grouped_gemm")
@@ -102,6 +103,8 @@ def test_packed_weights_and_groups_take_an_epilogue(device: str) -> None:
     experts, offs = weights.flatten(1, 2).mT, torch.tensor([4, 4, 9], dtype=torch.int32, device=device)
     acc = torch.cat([x[:4].double() @ experts[0].double(), x[4:].double() @ experts[2].double()])
     assert_follows(epilogue, epilogue(x, experts, offs=offs), acc)
+    acc[6:] = 0
+    assert_follows(epilogue, epilogue(x, experts, offs=offs.clamp(max=6)), acc)
     with pytest.raises(ValueError, match="argument `b`"):
         epilogue(x, experts)
 

@@ -39,6 +39,7 @@ from falchion._description import (
 from falchion._gpu import matmul_precision
 from falchion._operator import Operator
 from falchion._packed import PackedWeight, as_b, describe
+from falchion._runner import clear
 
 # A tensor, a number or a type, as its name calls for.
 Input = Any
@@ -260,6 +261,9 @@ def lower(results: list[Tensor], *args: Input) -> Call:
         operands["c" if name == "c" else f"matrix:{name}"] = (
             packed(whole, m, n) if it.geometry else operand(as_rows(whole))
         )
+    # The kernel leaves the rows past the last group alone.
+    if it.offs is not None:
+        clear(results)
     for own, result in zip(epilogue._written, results, strict=True):
         columns = n // (1 + own.is_halved) if own.reduced in (None, "per_column") else 1
         has_rows = own.reduced in (None, "per_row")

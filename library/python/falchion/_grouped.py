@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from falchion import _activation
@@ -39,7 +38,7 @@ def grouped_mm(
     """A product for each group, in float16 or bfloat16. The GPU reads `offs`, the groups' ends, when the call runs.
 
     `[m, k]` by `[groups, k, n]` divides the rows, `[groups, m, k]` by `[k, n]` the columns, and `[m, k]` by `[k, n]`
-    the sum. Rows or columns past the last group are not written. Two batches need no `offs`.
+    the sum. Rows or columns past the last group are zeros. Two batches need no `offs`.
 
     Groups of rows take a bias of `[n]` or `[groups, n]`, an activation, a `gate` as in `scaled_linear`, and `indices`
     of the rows of `mat_a` to multiply. A `PackedWeight` or a `BlockScaled` of `[groups, n, k]` is transposed.
@@ -145,10 +144,8 @@ def backward(ctx: Context, grad: Tensor) -> tuple[Tensor | None, ...]:
     (a, weight, offs), needs = ctx.saved_tensors, Arguments(*ctx.needs_input_grad)
     if not ctx.is_plain:
         raise NotImplementedError("a grouped_mm that is quantised, gathered or activated has no gradient; moe has one")
-    of_a = of_bias = None
-    if needs.mat_a:
-        is_unused = torch.arange(a.shape[0], device=a.device)[:, None] >= F.pad(offs, (1, 0)).max()
-        of_a = grouped_mm(grad, weight, offs=offs).masked_fill(is_unused, 0)
+    of_a = grouped_mm(grad, weight, offs=offs) if needs.mat_a else None
+    of_bias = None
     if needs.bias:
         of_bias = ALONG_K(grad.new_ones(grad.shape[0], 8)[:, :1].mT, grad, offs)
         of_bias = of_bias.squeeze(1) if len(ctx.bias_shape) == 2 else of_bias
@@ -159,8 +156,12 @@ SIGNATURE = (
     "(Tensor mat_a, Tensor? a_scales, Tensor mat_b, Tensor? b_scales, Tensor offs, Tensor? indices, Tensor? bias,"
     " int activation, str? gate, str? packing, SymInt[] shape, ScalarType out_dtype)"
 )
-GROUPED_MM = Operator(f"grouped_mm{SIGNATURE} -> Tensor", allocate, lower, gradient=Gradient(save, backward))
-QUANTIZING_GROUPED_MM = Operator(f"quantizing_grouped_mm{SIGNATURE} -> (Tensor, Tensor)", allocate, lower)
+GROUPED_MM = Operator(
+    f"grouped_mm{SIGNATURE} -> Tensor", allocate, lower, gradient=Gradient(save, backward), needs_zeros=True
+)
+QUANTIZING_GROUPED_MM = Operator(
+    f"quantizing_grouped_mm{SIGNATURE} -> (Tensor, Tensor)", allocate, lower, needs_zeros=True
+)
 
 
 def allocate_along_k(mat_a: Tensor, mat_b: Tensor, offs: Tensor) -> Tensor:

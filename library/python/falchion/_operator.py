@@ -80,11 +80,12 @@ class Operator(Generic[Given]):
         gradient: Gradient | None = None,
         f32_precision: Callable[[], str] = _gpu.matmul_precision,
         is_repeatable: bool = True,
+        needs_zeros: bool = False,
     ) -> None:
         name = LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
         self.registered: torch._ops.OpOverload[..., Given] = getattr(torch.ops.falchion, name).default
         names = [argument.name for argument in self.registered._schema.arguments]
-        run: Callable[..., Given] = Runner(names, allocate, lower, f32_precision, is_repeatable).run
+        run: Callable[..., Given] = Runner(names, allocate, lower, f32_precision, is_repeatable, needs_zeros).run
         self.run = run
         save, backward = gradient or no_gradient(name)
 

@@ -67,6 +67,11 @@ def launch(operation: _native.Operation, device: int, addresses: list[int]) -> N
         need = operation.run(device, stream, addresses, workspace.data_ptr(), need)
 
 
+def clear(tensors: Sequence[Tensor]) -> None:
+    for tensor in tensors:
+        tensor.zero_()
+
+
 def named_tensors(names: Sequence[str], args: Sequence[Any]) -> Iterator[tuple[str, Tensor]]:
     for name, arg in zip(names, args, strict=True):
         yield from ((name, it) for it in (arg if type(arg) is tuple else [arg]) if isinstance(it, Tensor))
@@ -76,7 +81,8 @@ class Runner:
     """`allocate(*args)` checks the arguments and makes the result, and `lower(result, *args)` describes the work.
 
     If the operator `is_repeatable`, both depend only on the tensors' sizes, strides and types and on the other
-    arguments' values, and neither writes the result. That is a tensor, or a tuple or a list of them.
+    arguments' values, and neither writes the result. That is a tensor, or a tuple or a list of them. If it
+    `needs_zeros`, the library may leave some of the result unwritten, so each call clears that first.
     """
 
     def __init__(
@@ -86,9 +92,10 @@ class Runner:
         lower: Callable[..., Call],
         f32_precision: Callable[[], str],
         is_repeatable: bool,
+        needs_zeros: bool,
     ) -> None:
         self.names, self.allocate, self.lower = names, allocate, lower
-        self.f32_precision, self.is_repeatable = f32_precision, is_repeatable
+        self.f32_precision, self.is_repeatable, self.needs_zeros = f32_precision, is_repeatable, needs_zeros
         # By the precision of float32.
         self.known: defaultdict[str, dict[tuple[object, ...], Known]] = defaultdict(dict)
         RUNNERS.append(self)
@@ -107,11 +114,15 @@ class Runner:
         addresses = survey[1]
         if several is not None:
             tensors = several([_gpu.allocate(*it) for it in results])
+            if self.needs_zeros:
+                clear(tensors)
             launch(operation, device, addresses + [it.data_ptr() for it in tensors])
             return tensors
         if out is None:
             out = _gpu.allocate(*results[0])
             addresses.append(out.data_ptr())
+        if self.needs_zeros:
+            out.zero_()
         launch(operation, device, addresses)
         return out
 
@@ -130,6 +141,8 @@ class Runner:
         if is_meta or not any(it.numel() for it in results):
             return result
 
+        if self.needs_zeros:
+            clear(results)
         call = self.lower(result, *args)
         operands = {role: operand for role, operand in call.operands.items() if operand is not None}
         options = call.options if precision == "full" else call.options._replace(precision=precision)
