@@ -3,6 +3,7 @@
 import copy
 import functools
 import pickle
+import types
 from collections.abc import Callable
 
 import pytest
@@ -151,8 +152,71 @@ def test_later_hooks_and_replacements_count(device: str) -> None:
     assert gates_run(lambda: block(x)) == 0
 
 
-def test_llamas_own_block_is_found(device: str) -> None:
+class Tunable(Block):
+    shift = 0.0
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.scale, self.p, self.limit, self.is_negated = 1.0, 0, None, False
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        y = F.dropout(super().forward(hidden), self.p) * self.scale + self.shift
+        y = y if self.limit is None else y.clamp(max=self.limit)
+        return -y if self.is_negated else y
+
+
+CHANGES = {
+    "scale": 2.0,
+    "p": 1,
+    "limit": 0.0,
+    "is_negated": True,
+    "shift": 1.0,
+    "twist": "residual",
+    "act.approximate": "tanh",
+}
+
+
+@pytest.mark.parametrize("path", CHANGES)
+@torch.no_grad()
+def test_later_settings_count(device: str, path: str) -> None:
+    torch.compiler.reset()
+    stock, x = Tunable().to(device, torch.float64), torch.randn(3, 8, dtype=torch.float64, device=device)
+    block, (owner, _, name) = falchion.convert(copy.deepcopy(stock)), path.rpartition(".")
+    twins = [block.eval(), copy.deepcopy(block), pickle.loads(pickle.dumps(block))]
+    compiled = torch.compile(block, fullgraph=True, dynamic=path == "scale", backend="aot_eager")
+    first = getattr(stock.get_submodule(owner), name)
+    for value in (first, CHANGES[path], first):
+        for it in (stock, *twins):
+            setattr(it.get_submodule(owner), name, value)
+        for it in (*twins, compiled):
+            assert gates_run(functools.partial(it, x)) == (value == first)
+            torch.testing.assert_close(it(x), stock(x))
+
+
+def test_a_setting_may_become_a_parameter(device: str) -> None:
+    block, x = falchion.convert(Tunable().to(device)), torch.randn(3, 8, device=device)
+    block.scale = nn.Parameter(torch.ones(8, device=device))
+    block(x).sum().backward()
+    assert block.scale.grad is not None
+
+
+def test_a_block_that_reads_what_cannot_be_watched_is_left() -> None:
+    class Configured(Block):
+        def forward(self, hidden: Tensor) -> Tensor:
+            return super().forward(hidden) * self.config.scale
+
+    reader, scaled, holder = Configured(), Tunable(), Block()
+    reader.config = holder.config = types.SimpleNamespace(scale=1.0)
+    scaled.scale = torch.ones(())
+    assert [isinstance(falchion.convert(it), GatedMLP) for it in (reader, scaled, holder)] == [False, False, True]
+
+
+@pytest.mark.parametrize("activation", ["silu", "gelu", "gelu_new", "gelu_pytorch_tanh"])
+@torch.no_grad()
+def test_llamas_own_block_is_found(device: str, activation: str) -> None:
     llama = pytest.importorskip("transformers.models.llama.modeling_llama")
-    config = llama.LlamaConfig(hidden_size=128, intermediate_size=256, num_attention_heads=2)
+    config = llama.LlamaConfig(hidden_size=128, intermediate_size=256, num_attention_heads=2, hidden_act=activation)
     block = falchion.convert(llama.LlamaMLP(config).to(device, torch.bfloat16), weights="u4")
-    assert gates_run(lambda: block(torch.ones(2, 128, dtype=torch.bfloat16, device=device))) == 1
+    torch.compiler.reset()
+    for it in (block, torch.compile(block, fullgraph=True, backend="aot_eager")):
+        assert gates_run(functools.partial(it, torch.ones(2, 128, dtype=torch.bfloat16, device=device))) == 1

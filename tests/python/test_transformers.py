@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 import falchion
+from falchion import _runner
 
 transformers = pytest.importorskip("transformers")
 
@@ -138,3 +139,39 @@ def test_float32_experts_follow_autocast(name: str, device: str) -> None:
     with torch.autocast(device, torch.bfloat16):
         found = layers[1](x, ids, weights)
     assert found.dtype == torch.float32 and 0 < (found - wanted).norm() < 0.02 * wanted.norm()
+
+
+@pytest.mark.parametrize(
+    ("change", "weights"), [("setting", None), ("setting", "u4"), ("module", None), ("gate", None)]
+)
+@torch.no_grad()
+def test_experts_follow_later_changes_to_their_gate(change: str, weights: str | None, device: str) -> None:
+    torch.compiler.reset()
+    stock = stock_model("qwen3_moe", device).model.layers[0].mlp.experts
+    stock.act_fn = nn.LeakyReLU(0.0)
+    layer = falchion.convert(copy.deepcopy(stock), weights)
+    for name in ("gate_up_proj", "down_proj") if weights else ():
+        getattr(stock, name).copy_(getattr(layer, name).packed.dequantize())
+    twins = [layer, copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))]
+    compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
+    shares, ids = torch.rand(5, 4, device=device).bfloat16().topk(2)
+    x = torch.randn(5, 128, device=device).bfloat16()
+
+    def check(is_whole: bool) -> None:
+        wanted = stock(x, ids, shares).float()
+        for it in (*twins, compiled):
+            with _runner.recording() as calls:
+                assert (it(x, ids, shares) - wanted).norm() < 0.02 * wanted.norm()
+            assert any(call.form.kind == "moe" for call in calls) == is_whole
+
+    check(True)
+    for it in (stock, *twins):
+        if change == "setting":
+            it.act_fn.negative_slope = 0.5
+        elif change == "module":
+            it.act_fn = nn.Tanh()
+        else:
+            it._apply_gate = lambda both: both[:, :128]
+            # Dynamo has no guard against a method that is replaced.
+            torch.compiler.reset()
+    check(False)

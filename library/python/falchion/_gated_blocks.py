@@ -1,12 +1,11 @@
 """Finds a model's gated blocks by what they compute, whatever their class and their layers' names."""
 
-import copy
 import itertools
 
 import torch
 from torch import Tensor, nn
 
-from falchion._probe import gate_between, values
+from falchion._probe import gate_between, stand_in, values, watch
 from falchion._twins import adopt
 from falchion.nn._gated import GatedMLP, Roles
 
@@ -28,10 +27,12 @@ def fuse_blocks(model: nn.Module) -> None:
     """Makes each block that is `down(activation(gate(x)) * up(x))` a `GatedMLP` as well as what it was."""
     for block in list(model.modules()):
         if is_candidate(block) and (roles := find_roles(block, False)) and roles == find_roles(block, True):
-            own = {**block._modules, **vars(block)}
-            parts = tuple((name, it) for name, it in own.items() if callable(it) and not isinstance(it, nn.Linear))
-            vars(block)["_roles"] = roles._replace(parts=parts)
+            vars(block)["_roles"] = roles._replace(watched=watch(block, linear_layers(block)))
             adopt(block, GatedMLP)
+
+
+def linear_layers(block: nn.Module) -> dict[str, nn.Linear]:
+    return {name: it for name, it in block.named_children() if isinstance(it, nn.Linear)}
 
 
 def is_candidate(block: nn.Module) -> bool:
@@ -48,9 +49,9 @@ def find_roles(block: nn.Module, is_training: bool) -> Roles | None:
     """Runs a copy of the block whose linear layers are probes."""
     try:
         with torch.random.fork_rng(devices=[]), torch.no_grad():
-            layers = {name: it for name, it in block.named_children() if isinstance(it, nn.Linear)}
-            probes, twin = {name: Probe(it) for name, it in layers.items()}, copy.copy(block)
-            twin._modules = {name: probes.get(name) or copy.copy(it) for name, it in block._modules.items()}
+            layers = linear_layers(block)
+            probes, twin = {name: Probe(it) for name, it in layers.items()}, stand_in(block)
+            twin._modules.update(probes)
             nn.Module.train(twin, is_training)
             for width in {it.in_features for it in layers.values()}:
                 for probe in probes.values():

@@ -9,7 +9,7 @@ from falchion._grouped import grouped_mm
 from falchion._linear import linear
 from falchion._moe import moe
 from falchion._operator import needs_gradient
-from falchion._probe import Gate, gate_between, values
+from falchion._probe import Gate, Watched, gate_between, is_unchanged, stand_in, values, watch
 from falchion._routing import moe_combine, moe_route
 from falchion._twins import adopt
 from falchion._weights import Weight, autocast
@@ -45,7 +45,7 @@ def convert(layer: nn.Module) -> None:
     if is_conv1d(layer):
         adopt(layer, Conv1D)
     else:
-        vars(layer)["_gate"] = built_in_gate(layer)
+        vars(layer).update(_gate=built_in_gate(layer), _watched=watch(layer, EXPERT_MATRICES))
         adopt(layer, Experts)
 
 
@@ -53,7 +53,7 @@ def built_in_gate(layer: nn.Module) -> Gate | None:
     try:
         with torch.random.fork_rng(devices=[]), torch.no_grad():
             both = values(64)[0]
-            return gate_between(both, layer._apply_gate(both.clone()))  # type: ignore[operator]
+            return gate_between(both, stand_in(layer)._apply_gate(both.clone()))  # type: ignore[operator]
     except Exception:  # noqa: BLE001 - whatever else it needs, it is no such gate
         return None
 
@@ -67,9 +67,13 @@ class Conv1D(nn.Module):
 
 
 class Experts(nn.Module):
-    """A gate that is not built in, such as gpt-oss's, runs on PyTorch between two grouped products."""
+    """A gate that is not built in, such as gpt-oss's, runs on PyTorch between two grouped products.
+
+    So does one whose activation or settings have changed since it was examined.
+    """
 
     _gate: Gate | None
+    _watched: Watched
 
     def _weight(self, name: str) -> Weight:
         own: Tensor | QuantizedLinear = getattr(self, name)
@@ -84,7 +88,7 @@ class Experts(nn.Module):
             return None
         x, ids, weights = args
         first, second = (getattr(self, f"{name}_bias") if self.has_bias else None for name in EXPERT_MATRICES)
-        if self._gate is None:
+        if self._gate is None or "_apply_gate" in self.__dict__ or not is_unchanged(self, self._watched):
             return self._in_parts(x, ids, weights, (gate_up, down), (first, second)).to(x.dtype)
         activation, interleaved = self._gate
         return moe(

@@ -10,6 +10,7 @@ from falchion import _activation, _gpu
 from falchion._block_scaled import E4M3
 from falchion._gated import are_alike, gated_linear, joined
 from falchion._operator import needs_gradient
+from falchion._probe import Watched, has_hooks, is_unchanged
 from falchion._scaled_linear import scaled_linear
 from falchion.nn._linear import Linear, PackedLinear, ScaledLinear, weight_of
 
@@ -24,8 +25,8 @@ class Roles(NamedTuple):
     down: str
     activation: _activation.Name
     interleaved: bool = False
-    # What else its own `forward` calls, by name, as it was when that was examined.
-    parts: tuple[tuple[str, object], ...] = ()
+    # What else its own `forward` depends on.
+    watched: Watched = Watched()
 
 
 class GatedMLP(torch.nn.Module):
@@ -57,15 +58,17 @@ class GatedMLP(torch.nn.Module):
         return self._fused(args[0]) if len(args) == 1 and self._can_fuse() else None
 
     def _can_fuse(self) -> bool:
-        """Not once a layer that would be passed over has been replaced, as by an adapter, or has a hook."""
+        """Not once a layer that would be passed over has been replaced, as by an adapter, or has a hook.
+
+        Nor while an activation or a setting differs from what `convert` examined.
+        """
         roles, every = self._roles, torch.nn.modules.module
         layers = [getattr(self, name) for name in (roles.gate, roles.up) if name is not None]
         if not all(is_plain(it) for it in layers):
             return False
-        if any(getattr(self, name) is not part for name, part in roles.parts):
+        if any(has_hooks(it) for it in layers) or every._has_any_global_hook():
             return False
-        layers += [part for _, part in roles.parts if isinstance(part, torch.nn.Module)]
-        return not (any(has_hooks(it) for it in layers) or every._has_any_global_hook())
+        return is_unchanged(self, roles.watched)
 
     def _fused(self, x: Tensor) -> Tensor:
         roles = self._roles
@@ -99,7 +102,3 @@ class GatedMLP(torch.nn.Module):
 
 def is_plain(layer: torch.nn.Module) -> bool:
     return type(layer) in (Linear, PackedLinear, ScaledLinear) and "forward" not in layer.__dict__
-
-
-def has_hooks(layer: torch.nn.Module) -> bool:
-    return any((layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks, layer._backward_pre_hooks))
