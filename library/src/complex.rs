@@ -41,6 +41,7 @@ where
         let pairs = slice::from_raw_parts(values.as_ptr().cast::<[T; 2]>(), values.len());
         let mut target = buffer.transmute_mut(values.len()).expect("both types have one size");
         stream.memcpy_htod(pairs, &mut target).map_err(Error::driver("cuMemcpyHtoDAsync"))?;
+        stream.synchronize().map_err(Error::driver("cuStreamSynchronize"))?;
         Ok(buffer)
     }
 }

@@ -58,19 +58,25 @@ struct Tracker<'a> {
 }
 
 impl Tracker<'_> {
-    /// Until a context has made a stream, all its work is in order and cudarc records nothing.
+    /// Until a context has made a stream, cudarc takes all its work to be in order, and records nothing.
     fn is_needed(&self) -> bool {
         let is_managed = |stream: &CudaStream| stream.context().is_managing_stream_synchronization();
         self.is_awaited_by_host || is_managed(self.stream) || is_managed(&self.home)
+    }
+
+    /// cudarc waits for nothing if the buffer is of a second `CudaContext` for the same GPU, with no stream of its own.
+    fn catch_up(&self) -> Result<(), DriverError> {
+        let is_ordered = self.home.context().is_in_multi_stream_mode() || *self.home == *self.stream;
+        if is_ordered { Ok(()) } else { self.stream.join(&self.home) }
     }
 
     fn record(&self) -> Result<(), DriverError> {
         // All views of a buffer share the event, which has to stay behind those on other streams too.
         self.stream.wait(self.event)?;
         self.event.record(self.stream)?;
-        // A second `CudaContext` for the same GPU knows nothing of this one's streams.
-        let is_unaware = !self.is_awaited_by_host && !self.home.context().is_in_multi_stream_mode();
-        if is_unaware { self.home.wait(self.event) } else { Ok(()) }
+        // cudarc looks at events only while a stream that the context made is alive, and the last may go at any time.
+        let is_built_in = self.home.cu_stream().is_null() || per_thread_owner(&self.home).is_some();
+        if is_built_in && *self.home != *self.stream { self.home.wait(self.event) } else { Ok(()) }
     }
 }
 
@@ -185,10 +191,11 @@ impl<'a> Uses<'a> {
             self.trackers.iter().for_each(|tracker| tracker.is_captured.store(true, Ordering::Relaxed));
             return enqueue();
         }
-        let outcome = enqueue();
         // The views of a list's products are often parts of the same few buffers.
         self.trackers.sort_unstable_by_key(|tracker| tracker.event.cu_event());
         self.trackers.dedup_by_key(|tracker| tracker.event.cu_event());
+        self.trackers.iter().try_for_each(|tracker| tracker.catch_up()).map_err(Error::driver("cuStreamWaitEvent"))?;
+        let outcome = enqueue();
         let recorded = self.trackers.iter().try_for_each(|tracker| tracker.record());
         outcome.and(recorded.map_err(Error::driver("cuEventRecord")))
     }

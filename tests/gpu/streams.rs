@@ -24,6 +24,8 @@ pub fn tests() -> Vec<Test> {
         Test::new("streams::threads_share_a_handle", threads_share_a_handle),
         Test::new("streams::a_busy_gpu", a_busy_gpu),
         Test::new("streams::a_forgotten_view", a_forgotten_view),
+        Test::new("streams::the_last_stream_goes", the_last_stream_goes),
+        Test::new("streams::two_contexts_of_one_gpu", two_contexts),
         Test::new("streams::managed_memory", managed_memory),
     ]
 }
@@ -175,6 +177,41 @@ fn a_forgotten_view(rig: &Rig) -> Result<()> {
     leak(&handle, &ours, &ones, MatrixMut::new(&ours, &mut d, Shape::new(1, 1, Row)))?;
     let found = theirs.clone_dtoh(&d).map_err(driver)?;
     rig.ensure(found == [LONG as f32], format_args!("the other stream read {found:?}"));
+    Ok(())
+}
+
+fn the_last_stream_goes(rig: &Rig) -> Result<()> {
+    rig.doing("reading on the default stream what a stream that has been dropped wrote");
+    let context = falchion::context(rig.session.gpu().stream().context().ordinal())?;
+    let home = context.default_stream();
+    let (ones, mut d) = (home.clone_htod(&vec![1_f32; LONG]).map_err(driver)?, home.alloc_zeros(1).map_err(driver)?);
+    let (handle, side) = (Handle::new(&home)?, context.new_stream().map_err(driver)?);
+    let line = Matrix::new(&side, &ones, Shape::new(1, LONG, Row));
+    let gemm = Gemm::new(line.clone(), line.transposed(), MatrixMut::new(&side, &mut d, Shape::new(1, 1, Row)));
+    handle.on(&side).run(&gemm.choice(Choice::default().split(Split::None)))?;
+    drop(side);
+    let found: Vec<f32> = home.clone_dtoh(&d).map_err(driver)?;
+    rig.ensure(found == [LONG as f32], format_args!("the default stream read {found:?}"));
+    Ok(())
+}
+
+fn two_contexts(rig: &Rig) -> Result<()> {
+    rig.doing("squaring, on a stream of one context, what the default stream of another wrote");
+    let (context, one) = (|| falchion::context(rig.session.gpu().stream().context().ordinal()), Shape::new(1, 1, Row));
+    let (first, second) = (context()?.default_stream(), context()?.new_stream().map_err(driver)?);
+    let (ones, mut sum) =
+        (first.clone_htod(&vec![1_f32; LONG]).map_err(driver)?, first.alloc_zeros::<f32>(1).map_err(driver)?);
+    let (handle, mut square) = (Handle::new(&first)?, second.alloc_zeros::<f32>(1).map_err(driver)?);
+    let mut square_of = |x: &CudaSlice<f32>| {
+        let x = Matrix::new(&second, x, one);
+        handle.on(&second).run(&Gemm::new(x.clone(), x, MatrixMut::new(&second, &mut square, one)))
+    };
+    // Loading its kernel would wait for the sum.
+    square_of(&sum)?;
+    leak(&handle, &first, &ones, MatrixMut::new(&first, &mut sum, one))?;
+    square_of(&sum)?;
+    let found = second.clone_dtoh(&square).map_err(driver)?;
+    rig.ensure(found == [(LONG as f32).powi(2)], format_args!("the square is {found:?}"));
     Ok(())
 }
 

@@ -27,8 +27,8 @@ struct State {
 ///
 /// A call only enqueues work, and may be captured into a CUDA graph even if its problem, its stream or the handle is
 /// new. The handle remembers plans, loads each kernel on first use, and grows its workspace as needed. Calls and graphs
-/// that CUDA may overlap share none of that memory, and a graph owns what it needs. Dropping a handle waits for its
-/// stream, and frees the rest.
+/// that CUDA may overlap share none of that memory, and a graph owns its share. The operands' buffers must outlive a
+/// graph that uses them. Dropping a handle waits for its stream, and frees the rest.
 pub struct Handle {
     stream: Arc<CudaStream>,
     dispatcher: Dispatcher,
@@ -165,7 +165,8 @@ impl OnStream<'_> {
                 #[expect(unsafe_code)]
                 // SAFETY: `problem` checked that each view's elements lie in its buffer and that D's are distinct,
                 // the plan was made from those same shapes, and `uses` keeps the buffers until the work has run.
-                // The scratch memory meets the plan's needs, and the stream is of the handle's context.
+                // Whoever launches a graph vouches for its buffers, as with any of cudarc's work. The scratch memory
+                // meets the plan's needs, and the stream is of the handle's context.
                 let enqueue = |launch: &mut driver::Prepared| unsafe { launch.enqueue(stream, lane) };
                 remembered.launches(bindings, scratch, functions)?.iter_mut().try_for_each(enqueue)
             })

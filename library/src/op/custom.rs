@@ -108,6 +108,9 @@ impl Product<'_> {
     }
 }
 
+/// How many indices, from 0, f32 tells apart.
+const EXACT_INDICES: usize = 1 << f32::MANTISSA_DIGITS;
+
 /// Checks a call's sizes against `custom`. `d` is its D's shape, and `n` the product's columns.
 pub fn check_sizes(custom: &CustomEpilogue, problem: &Problem, d: Shape, n: usize, has_indices: bool) -> Result<()> {
     let name = &custom.name;
@@ -119,6 +122,11 @@ pub fn check_sizes(custom: &CustomEpilogue, problem: &Problem, d: Shape, n: usiz
         problem.up.is_none() || custom.pairing == Some(Pairing::Halves),
         "up",
         "the epilogue `{name}` does not pair the product's halves; give all of B as one matrix"
+    );
+    ensure!(
+        !has_indices || problem.types.epilogue_type() == DataType::F64 || d.rows.max(n) <= EXACT_INDICES,
+        "d",
+        "`{name}` reads `row` or `column`, which f32 holds exactly for up to {EXACT_INDICES} of each; make several calls"
     );
     let is_plain = custom.pairing.is_none() && custom.all_matrices().next().is_none() && !has_indices;
     ensure!(

@@ -419,7 +419,9 @@ impl sealed::Lower for Gemm<'_> {
             bindings.passes = if problem.is_empty() { Vec::new() } else { steps.passes };
         }
         if let Some(custom) = custom {
-            let shape = Shape { columns: self.columns(), ..d.shape };
+            // A convolution's B is its filters, whose columns are not D's.
+            let shape =
+                if problem.conv_kind().is_some() { d.shape } else { Shape { columns: self.columns(), ..d.shape } };
             custom::check_sizes(custom, problem, d.shape, shape.columns, kernel.resources.reads_indices)?;
             source.filter(|_| !custom.loads_c()).map_or(Ok(()), |c| check_c_type(c, d.dtype))?;
             let batch_count = groups.unwrap_or(shape.batch_count);
