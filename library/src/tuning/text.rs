@@ -10,7 +10,7 @@ use super::{Key, Pick, Tuning, TuningEntry, tidy};
 use crate::{Error, Result};
 
 const HEADING: &str = "falchion tuning";
-/// The newest, which has ranges and fallbacks. A file with neither is written as version 1, for older readers.
+/// Version 1 has no ranges and no fallbacks.
 const VERSION: u32 = 2;
 const MAX_LINE_BYTES: usize = 4096;
 
@@ -186,9 +186,7 @@ impl FromStr for Tuning {
 
 impl Display for Tuning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let is_newer = |entry: &TuningEntry| entry.key.is_range() || entry.fallback.is_some();
-        let version = if self.entries.iter().any(is_newer) { VERSION } else { 1 };
-        writeln!(f, "{HEADING} {version}\ngpu {}\n", self.gpu)?;
+        writeln!(f, "{HEADING} {VERSION}\ngpu {}\n", self.gpu)?;
         for entry in &self.entries {
             entry.comments.iter().try_for_each(|comment| writeln!(f, "{comment}"))?;
             writeln!(f, "{entry}")?;

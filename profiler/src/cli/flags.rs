@@ -46,7 +46,7 @@ pub struct Flags {
     /// profile, enumerate (list kernels), launch (grids and occupancy), dry_run (plan without running), trace (launch once), roofline or tune
     #[arg(long, default_value = "profile", value_parser = words::mode)]
     pub mode: Mode,
-    /// gemm, spgemm, conv2d, conv3d, rank_k, rank_2k, trmm, symm or grouped_gemm [default: each with kernels and these arguments]
+    /// gemm, spgemm, conv2d, conv3d, rank_k, rank_2k, trmm, symm, grouped_gemm, grouped_k_gemm, array_gemm or moe [default: each with kernels and these arguments]
     #[arg(long, value_name = "KIND", value_parser = words::operation)]
     pub operation: Option<OperationKind>,
     #[arg(long, hide = true, value_parser = words::operation)]

@@ -141,10 +141,6 @@ impl Flags {
             !job.compare.is_empty() || job.compare_threshold.is_none(),
             "--compare-threshold applies to a comparison; add --compare=OLD,NEW"
         );
-        ensure!(
-            !report.append || report.output.is_some() || report.json_output.is_none(),
-            "--append adds to a CSV file, and would replace the JSON; write another, and join them with --merge"
-        );
         for (flag, stem) in [("output", &report.output), ("junit-output", &report.junit_output)] {
             let is_folder =
                 |stem: &&PathBuf| stem.file_name().is_none() || stem.to_string_lossy().ends_with(is_separator);

@@ -10,6 +10,7 @@ use falchion_tuner::{Tuner, Winners};
 
 use super::{DATA, Job, NAMES, TIMING, devices, suite};
 use crate::argument::{Argument, Role};
+use crate::report::is_same_file;
 use crate::sweep::Sweep;
 use crate::sweep::agenda::{Item, Planner};
 use crate::tune::{self, Cases, Files};
@@ -44,6 +45,11 @@ pub fn run(job: &Job) -> Result<()> {
         None => candidates(&sweep)?,
     };
     let (tasks, files) = (tune::tasks(&cases, &flags.job.m_range)?, files(job));
+    ensure!(
+        !flags.select.spec.iter().any(|spec| is_same_file(spec, &files.spec)),
+        "this would overwrite {}, which is among the specs; name another file with --winners-spec",
+        files.spec.display()
+    );
     // With nothing in it, so that a file that cannot be added to is refused before any work.
     Tuning::new(dispatcher.device()).add_to_files(&files.tuning, &files.spec, &kernels)?;
     let usual = if selects_kernels(job) { 0 } else { Tuner::NEW_KERNELS };
@@ -65,9 +71,8 @@ pub fn run(job: &Job) -> Result<()> {
 fn files(job: &Job) -> Files {
     let flags = &job.line.flags;
     let of_output = flags.report.output.as_ref().map(|output| with_added_extension(output, "tuning"));
-    let tuning = flags.job.tuning_file.clone().or(of_output.clone()).unwrap_or("falchion.tuning".into());
-    let spec =
-        flags.job.winners_spec.clone().unwrap_or_else(|| Tuning::spec_beside(of_output.as_ref().unwrap_or(&tuning)));
+    let tuning = flags.job.tuning_file.clone().or(of_output).unwrap_or("falchion.tuning".into());
+    let spec = flags.job.winners_spec.clone().unwrap_or_else(|| Tuning::spec_beside(&tuning));
     Files { tuning, spec }
 }
 

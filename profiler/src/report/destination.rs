@@ -53,6 +53,11 @@ impl<'a> Destination<'a> {
             ensure!(files[..index].iter().all(|(other, _)| other != path), "two outputs are both {}", path.display());
             let is_page = flags.html_output.as_ref().is_some_and(|page| is_same_file(page, path));
             ensure!(!is_page, "two outputs are both {}", path.display());
+            let has_nowhere_to_add = flags.output.is_none() || !flags.resume && has_content(path);
+            ensure!(
+                !(flags.append && matches!(format, Format::Json(_)) && has_nowhere_to_add),
+                "--append adds to a CSV file, and would replace the JSON; write another, and join them with --merge"
+            );
             if (flags.append || flags.resume) && has_content(path) {
                 format.check_header(path)?;
             }

@@ -40,7 +40,7 @@ fn refusal(text: &str) -> Error {
 fn a_recorded_winner_is_written_read_and_followed() {
     let text = tuning_of(&problem(), winner()).to_string();
     let expected = format!(
-        "falchion tuning 1\ngpu NVIDIA H100 80GB HBM3\n\n\
+        "falchion tuning 2\ngpu NVIDIA H100 80GB HBM3\n\n\
          gemm m=4096 n=4096 k=4096 a=bf16:row b=bf16:column d=bf16:row accum=f32 -> \
          kernel={} split=serial:3 raster=along_m band=2 time_us=12.346\n",
         bf16_kernel().name()

@@ -88,3 +88,12 @@ fn an_ambiguous_test_list_is_refused_with_its_cause() {
         desk.run("--mode=dry_run --testlist-file=tests.csv").fails(parts);
     }
 }
+
+#[test]
+fn appending_spares_a_json_file_with_results() {
+    let (desk, flags) = (Desk::simulated(), "--kernels=KERNEL --append --output=out --json-output=out.json");
+    desk.run(flags).succeeds();
+    let before = desk.read("out.json");
+    desk.run(flags).fails(&["would replace the JSON"]);
+    assert_eq!(desk.read("out.json"), before);
+}

@@ -68,7 +68,7 @@ fn without_nvrtc_it_tunes_among_the_built_kernels_and_says_so() {
         .succeeds()
         .remarks(&["tunes among the built ones", "FALCHION_NVRTC"])
         .prints(&["Tuned 1 of 1 problem\n"]);
-    assert!(desk.read("app.tuning").starts_with("falchion tuning 1\n"));
+    assert!(desk.read("app.tuning").starts_with("falchion tuning 2\n"));
     Dispatcher::new(Device::h100()).set_tuning(tuning(&desk)).unwrap();
 }
 
@@ -134,4 +134,14 @@ fn bad_options_name_their_way_out() {
         desk.run(flags).fails(&[said]);
     }
     assert_eq!((desk.read("shapes.csv"), std::fs::read_dir(desk.path("")).unwrap().count()), (SUITE.into(), 1));
+}
+
+#[test]
+fn the_winners_spec_is_beside_the_tuning_and_is_no_input() {
+    let (desk, tune) = (Desk::simulated(), "--mode=tune --kernels=KERNEL --m=64 --n=64 --k=64");
+    desk.run(&format!("{tune} --output=shared --tuning-file=app.tuning")).succeeds();
+    assert!(!desk.path("shared.winners.yaml").exists());
+    let spec = desk.read("app.winners.yaml");
+    desk.run(&format!("{tune} --spec=app.winners.yaml --winners-spec=app.winners.yaml")).fails(&["among the specs"]);
+    assert_eq!(desk.read("app.winners.yaml"), spec);
 }
