@@ -15,7 +15,7 @@ use fastrand::Rng;
 
 use crate::calls::driver;
 use crate::harness::tensor::{Tensor, small_integers};
-use crate::harness::{Result, Rig, Setup, Test, all_selected, pick, size};
+use crate::harness::{Result, Rig, Setup, Test, all_selected, pick, seeded, size};
 use crate::scaled::layer;
 
 fn kernels() -> Vec<&'static Kernel> {
@@ -28,9 +28,7 @@ pub fn tests() -> Vec<Test> {
     }
     let mut all: Vec<_> =
         kernels().into_iter().map(|kernel| Test::of_kernel("experts::kernel", kernel, check_kernel)).collect();
-    all.extend(
-        (0..10).map(|seed| Test::new(format!("experts::random::seed_{seed:02}"), move |rig| check_random(rig, seed))),
-    );
+    all.extend(seeded("experts::random", 10, check_random));
     all.extend([
         Test::new("experts::route", |rig| {
             route(rig, &[[0, 3, 4], [5, 0, 4], [9, 2, 0], [30_000, 8, 128], [4000, 3, 4096]])

@@ -16,6 +16,7 @@
 //! | `conv::*` | The same for convolutions: `kernel`, `case`, `sizes` and `random`; `judge` checks the references |
 //! | `grouped::*` | Grouped GEMM: each kernel, 500 seeded problems, and graphs |
 //! | `along_k::*` | Groups that divide k: each kernel, and 200 seeded problems |
+//! | `weights::*` | Quantised weights: each kernel, 500 seeded problems, and every checkpoint format |
 //! | `scaled::*` | Block-scaled fp8: each kernel, 500 seeded problems, and quantised results |
 //! | `experts::*` | Each grouped kernel's gathers and layers, 500 seeded routings, the parts of a layer, and graphs |
 //! | `blas3::*` | Rank updates, trmm and symm: each kernel in every mode, and 500 seeded problems a kind |
@@ -23,7 +24,7 @@
 //! | `complex::*` | Complex products as limbs, with NaNs and overlapping rows, and against the host and cuBLAS |
 //! | `array::*` | Batches by arrays of addresses: each kernel, 500 seeded problems, and a graph |
 //! | `spec::*` | Kernels compiled at run time |
-//! | `fusion::*` | Each kernel's gates; pairs, outputs and reductions in every family; 200 seeded expressions |
+//! | `fusion::*` | Each kernel's gates and 1,000 seeded ones; pairs, outputs and reductions in every family; 200 seeded expressions |
 //! | `tuner::*` | The tuner in a program's own process, and the kernels that it proposes |
 //! | `engine::*` | The profiler's own references and timers |
 //! | `reference::*` | Those references on custom epilogues, extreme values, overlapping rows and huge tensors |
@@ -32,8 +33,8 @@
 //! | `sanitizer::*` | Tiny problems in exact allocations, for `compute-sanitizer` |
 //!
 //! An argument selects tests by a part of their name. `FALCHION_TEST_KERNELS=PART,PART` also keeps
-//! every other kernel out of the tests that walk the manifest. Tests run in worker processes, so a
-//! kernel that faults or hangs is named and costs a few seconds.
+//! every other kernel out of the tests that walk the manifest, and `FALCHION_TEST_ROUNDS=N` draws N
+//! times as many seeded problems. Tests run in worker processes, so a kernel that faults or hangs is named and costs a few seconds.
 
 mod along_k;
 mod array;

@@ -4,15 +4,14 @@ use falchion::{Activation, DataType, Kernel, Kind, Layout};
 use falchion_profiler::engine::gemm::{Along, Bias, Case, Operand, Source};
 use fastrand::Rng;
 
-use crate::harness::{Rig, Test, pick, run_random, size};
+use crate::harness::{Rig, Test, pick, run_random, seeded, size};
 use crate::kernels::{conjugated, padded, to_alignment, transposed, with_scalars};
 
 const SEEDS: u64 = 25;
 const PROBLEMS_PER_SEED: usize = 200;
 
 pub fn tests() -> Vec<Test> {
-    let check = |rig: &Rig, seed| run_random(rig, &[Kind::Gemm], seed, PROBLEMS_PER_SEED, problem, Rig::require);
-    (0..SEEDS).map(|seed| Test::new(format!("random::seed_{seed:02}"), move |rig| check(rig, seed))).collect()
+    seeded("random", SEEDS, |rig, seed| run_random(rig, &[Kind::Gemm], seed, PROBLEMS_PER_SEED, problem, Rig::require))
 }
 
 pub fn problem(rng: &mut Rng, kernel: &Kernel) -> Case {

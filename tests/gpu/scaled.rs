@@ -8,7 +8,7 @@ use fastrand::Rng;
 
 use crate::cases::linear;
 use crate::harness::tensor::Tensor;
-use crate::harness::{Result, Rig, Setup, Test, all_selected, pick, random_plan, sanitized, size};
+use crate::harness::{Result, Rig, Setup, Test, all_selected, pick, random_plan, sanitized, seeded, size};
 use crate::kernels::{check_options, with_scalars};
 
 const GATES: [&str; 4] = ["swiglu", "bias_geglu_interleaved", "swiglu_apart", "scalerow_geglu_erf"];
@@ -30,9 +30,7 @@ pub fn tests() -> Vec<Test> {
     ];
     all.extend(single.iter().map(|kernel| Test::of_kernel("scaled::kernel", kernel, check_kernel)));
     all.extend(grouped.iter().map(|kernel| Test::of_kernel("scaled::kernel", kernel, check_grouped)));
-    all.extend(
-        (0..5).map(|seed| Test::new(format!("scaled::random::seed_{seed:02}"), move |rig| check_random(rig, seed))),
-    );
+    all.extend(seeded("scaled::random", 5, check_random));
     all.extend(sanitized(&single, sanitize).into_iter().chain(sanitized(&grouped, sanitize_grouped)));
     all
 }

@@ -12,8 +12,8 @@ use fastrand::Rng;
 
 use crate::calls::driver;
 use crate::checkpoints::{Layer, dense_shape, layers};
-use crate::harness::{Result, Rig, Setup, Test, all_selected, pick, random_plan, sanitized, size};
-use crate::kernels::{check_options, with_scalars};
+use crate::harness::{Result, Rig, Setup, Test, all_selected, pick, random_plan, sanitized, seeded, size};
+use crate::kernels::{check_options, epilogues, with_scalars};
 
 fn kernels(kind: Kind) -> Vec<&'static Kernel> {
     all_selected().filter(|kernel| kernel.instance().weights.is_some() && kernel.instance().kind == kind).collect()
@@ -28,9 +28,7 @@ pub fn tests() -> Vec<Test> {
     let mut all = Vec::from(["weights::every_checkpoint_format", "sanitizer::checkpoints"].map(formats));
     all.extend(single.iter().map(|kernel| Test::of_kernel("weights::kernel", kernel, check_kernel)));
     all.extend(grouped.iter().map(|kernel| Test::of_kernel("weights::kernel", kernel, check_grouped)));
-    all.extend(
-        (0..5).map(|seed| Test::new(format!("weights::random::seed_{seed:02}"), move |rig| check_random(rig, seed))),
-    );
+    all.extend(seeded("weights::random", 5, check_random));
     all.extend(sanitized(&single, sanitize).into_iter().chain(sanitized(&grouped, sanitize_grouped)));
     all
 }
@@ -102,7 +100,9 @@ fn check_random(rig: &Rig, seed: u64) -> Result<()> {
         let Some(&kernel) = rng.choice(&kernels) else { break };
         let mut case = Case::of_instance(kernel.instance(), [300, 1024, 2048].map(|limit| size(rng, limit)));
         (case.a, case.d) = (pick(rng, [case.a, case.a.transposed()]), pick(rng, [case.d, case.d, case.d.transposed()]));
-        let setup = Setup::normal(if rng.bool() { with_scalars(case) } else { case });
+        case = if rng.bool() { with_scalars(case) } else { case };
+        let words = rng.choice(epilogues(&case)).filter(|_| rng.bool()).unwrap_or(&"none");
+        let setup = Setup::normal(case.with_epilogue(words)?);
         rig.offer(&setup, random_plan(rng, Choice::default().kernel(kernel)))?;
         rig.require(&setup, Choice::default())?;
     }

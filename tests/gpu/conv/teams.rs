@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::kernels::{SAME, epilogues, windows};
 use super::{KINDS, case_for, fused, random};
-use crate::harness::{Result, Rig, Setup, Test, pick, selected};
+use crate::harness::{Result, Rig, Setup, Test, pick, seeded, selected};
 
 /// Each family runs this many problems for each seed and pass.
 const PROBLEMS_PER_SEED: usize = 100;
@@ -15,10 +15,10 @@ const SEEDS: u64 = 5;
 pub fn tests() -> Vec<Test> {
     let designs =
         [Family::Direct, Family::Halo].into_iter().flat_map(|it| ConvKind::ALL.iter().map(move |&pass| (it, pass)));
-    let test = |(family, pass), seed| {
-        Test::new(format!("conv::random::{family}_{pass}::seed_{seed}"), move |rig| run_random(rig, family, pass, seed))
+    let tests = |(family, pass)| {
+        seeded(&format!("conv::random::{family}_{pass}"), SEEDS, move |rig, seed| run_random(rig, family, pass, seed))
     };
-    designs.flat_map(|design| (0..SEEDS).map(move |seed| test(design, seed))).collect()
+    designs.flat_map(tests).collect()
 }
 
 /// A layer that `kernel` must take, whose channels end within a block's.

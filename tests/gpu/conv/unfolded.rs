@@ -6,19 +6,17 @@ use falchion_profiler::engine::conv::{Axis, Case};
 use fastrand::Rng;
 
 use super::fused;
-use crate::harness::{Result, Rig, Test, pick};
+use crate::harness::{Result, Rig, Test, pick, seeded};
 
 const PROBLEMS_PER_SEED: usize = 100;
 
 pub fn tests() -> Vec<Test> {
-    let seeded = (0..5).map(|seed| {
-        Test::new(format!("conv::random::unfolded::seed_{seed}"), move |rig| run(rig, seed, PROBLEMS_PER_SEED))
-    });
+    let random = seeded("conv::random::unfolded", 5, |rig, seed| run(rig, seed, PROBLEMS_PER_SEED));
     let exact = Test::new("sanitizer::unfolded", |rig| {
         rig.place_exactly();
         run(rig, 0, 30).map(|()| rig.forget_operands())
     });
-    seeded.chain([exact]).collect()
+    random.into_iter().chain([exact]).collect()
 }
 
 fn axis(rng: &mut Rng, style: u8) -> Axis {

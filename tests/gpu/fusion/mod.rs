@@ -2,21 +2,41 @@
 
 mod walk;
 
+use std::rc::Rc;
+
 use falchion::{Activation, Choice, DataType, Instance, Kernel, Kind, Pairing, Split, jit};
+use falchion_profiler::engine::Bench;
 use falchion_profiler::engine::conv::{self, Axis};
 use falchion_profiler::engine::data::DataOptions;
 use falchion_profiler::engine::gemm::{Case, Custom, Halves};
-use falchion_profiler::engine::verify::{Spoil, Verdict, Verifier, VerifyOptions};
+use falchion_profiler::engine::verify::{Spoil, Tolerance, Verdict, Verifier, VerifyOptions};
 use fastrand::Rng;
 
 use self::walk::Subject;
 use crate::epilogues::{CONV_DESIGNS, DESIGNS, ELEMENT_WISE, WRITTEN, random, spec};
-use crate::harness::{Result, Rig, Setup, Test, all_selected, random_plan, sanitized, size};
+use crate::harness::{Result, Rig, Setup, Test, all_selected, pick, random_plan, sanitized, seeded, size};
 
 const SEEDS: u64 = 20;
 const EXPRESSIONS_PER_SEED: u64 = 10;
 
 pub fn tests() -> Vec<Test> {
+    let gated = kernels_with_gates();
+    let mut all: Vec<_> = gated.iter().map(|kernel| Test::of_kernel("fusion::gate", kernel, gate)).collect();
+    all.extend(sanitized(&gated, small_gates).into_iter().map(|test| test.suffixed("::gate")));
+    all.extend(seeded("fusion::random_gates", 10, random_gates));
+    for &(name, design) in DESIGNS {
+        all.push(Test::new(format!("fusion::written::{name}"), move |rig| written(rig, design)));
+        all.push(Test::new(format!("sanitizer::fusion::{name}"), move |rig| small_written(rig, design)));
+    }
+    let conv = |&(name, design)| Test::new(format!("fusion::conv::{name}"), move |rig| convolution(rig, design));
+    all.extend(CONV_DESIGNS.iter().map(conv));
+    all.extend(seeded("fusion::expressions", SEEDS, drawn));
+    all.push(Test::new("fusion::indices_are_exact_or_refused", far_indices));
+    all.push(Test::new("fusion::both_references_judge_alike", references));
+    all
+}
+
+fn kernels_with_gates() -> Vec<&'static Kernel> {
     let gates = |kernel: &&Kernel| {
         let Instance { kind, types, .. } = kernel.instance();
         matches!(kind, Kind::Gemm | Kind::GroupedGemm)
@@ -24,20 +44,7 @@ pub fn tests() -> Vec<Test> {
             && !types.d.is_complex()
             && types.a != DataType::Bf16x6
     };
-    let gated: Vec<_> = all_selected().filter(gates).collect();
-    let mut all: Vec<_> = gated.iter().map(|kernel| Test::of_kernel("fusion::gate", kernel, gate)).collect();
-    all.extend(sanitized(&gated, small_gates).into_iter().map(|test| test.suffixed("::gate")));
-    for &(name, design) in DESIGNS {
-        all.push(Test::new(format!("fusion::written::{name}"), move |rig| written(rig, design)));
-        all.push(Test::new(format!("sanitizer::fusion::{name}"), move |rig| small_written(rig, design)));
-    }
-    let conv = |&(name, design)| Test::new(format!("fusion::conv::{name}"), move |rig| convolution(rig, design));
-    all.extend(CONV_DESIGNS.iter().map(conv));
-    all.extend(
-        (0..SEEDS).map(|seed| Test::new(format!("fusion::random::seed_{seed:02}"), move |rig| drawn(rig, seed))),
-    );
-    all.push(Test::new("fusion::both_references_judge_alike", references));
-    all
+    all_selected().filter(gates).collect()
 }
 
 /// The kernels of `spec` that this GPU runs.
@@ -73,6 +80,22 @@ fn gate(rig: &Rig, kernel: &'static Kernel) -> Result<()> {
         fused = gated(fused, [Activation::GeluErf, Activation::Relu][index % 2], pairing, halves);
         subject.options(&if index % 3 == 0 { bare(subject.ragged()) } else { fused.clone() })?;
         subject.check(&fused, Split::None)?;
+    }
+    Ok(())
+}
+
+fn random_gates(rig: &Rig, seed: u64) -> Result<()> {
+    let (rng, mut kernels) = (&mut Rng::with_seed(seed), kernels_with_gates());
+    kernels.retain(|kernel| rig.runs_here(kernel));
+    for _ in 0..100 {
+        let Some(&kernel) = rng.choice(&kernels) else { break };
+        let (subject, (activation, pairing, halves)) = (Subject::new(rig, kernel, 2), pick(rng, ARRANGEMENTS));
+        let case = subject.case([300, 700, 700].map(|limit| size(rng, limit)));
+        let case =
+            case.with_epilogue(pick(rng, ["none", "bias", "biasrow_scale", "bias_scalerow_scalecolumn_scaled"]))?;
+        let setup = subject.setup(&gated(Case { alpha: 0.125, ..case }, activation, pairing, halves));
+        rig.offer(&setup, random_plan(rng, Choice::default().kernel(kernel)))?;
+        rig.require(&setup, Choice::default())?;
     }
     Ok(())
 }
@@ -137,7 +160,8 @@ fn drawn(rig: &Rig, seed: u64) -> Result<()> {
 fn convolution(rig: &Rig, design: &str) -> Result<()> {
     for kernel in compile(rig, &spec(design, &[ELEMENT_WISE])) {
         let (instance, pinned) = (kernel.instance(), Choice::default().kernel(kernel));
-        for (stride, groups) in [(1, 1), (2, 1), (1, 2)] {
+        // The last filter has twice as many elements as there are filters, as a gate's B has columns.
+        for (stride, groups, filters) in [(1, 1, 256), (2, 1, 256), (1, 2, 256), (1, 1, 9 * 128 / 2)] {
             let axes = [Axis::new(3, 2, 1, 1), Axis::new(13, 3, 1, stride), Axis::new(11, 3, 1, stride)];
             let (axes, pass) =
                 (&axes[usize::from(instance.kind == Kind::Conv2d)..], instance.conv_kind.expect("it has one"));
@@ -145,7 +169,7 @@ fn convolution(rig: &Rig, design: &str) -> Result<()> {
                 groups,
                 alpha: 0.25,
                 beta: 2.0,
-                ..conv::Case::new(pass, instance.types.a, [3, 128, 256], axes)
+                ..conv::Case::new(pass, instance.types.a, [3, 128, filters], axes)
             };
             case.epilogue.custom = Custom::of_instance(instance);
             let setup = Setup::normal(case);
@@ -156,6 +180,23 @@ fn convolution(rig: &Rig, design: &str) -> Result<()> {
                 .iter()
                 .try_for_each(|&split| rig.offer(&setup, pinned.split(split)).map(drop))?;
         }
+    }
+    Ok(())
+}
+
+fn far_indices(rig: &Rig) -> Result<()> {
+    let spec = "kernels: [{operation: gemm, arch: sm_80, types: {a: bf16}, layouts: {a: row, b: column}, tile: 128x16x32, \
+                stages: 3, epilogue: {name: last_row, expression: 'acc + row - 16777215'}}]";
+    for kernel in compile(rig, spec) {
+        let (case, pinned) = (|m| Case::of_instance(kernel.instance(), [m, 1, 1]), Choice::default().kernel(kernel));
+        rig.require(&Setup::normal(case(1 << 24)), pinned)?;
+        let bench = Bench::new(
+            rig.session,
+            Rc::new(case((1 << 24) + 2)),
+            &DataOptions { copies: Some(1), ..DataOptions::default() },
+        )?;
+        let outcome = bench.falchion(pinned).and_then(|(call, _)| bench.submit(&call, Tolerance::Derived));
+        rig.ensure(outcome.is_err_and(|error| error.to_string().contains("`row` or `column`")), "it was not refused");
     }
     Ok(())
 }

@@ -40,21 +40,23 @@ pub fn sanitized(kernels: &[&'static Kernel], check: Check) -> Vec<Test> {
     every.chain(designs.into_values().map(|kernel| Test::of_kernel("sanitizer::family", kernel, exactly))).collect()
 }
 
-/// Tests named `group::seed_NN`, with `count` problems in all. Each is drawn for a random kernel, runs on it
-/// with a random plan unless it refuses, and must run on the dispatcher's pick.
+/// Tests named `group::seed_NN`: `seeds` of them, or `FALCHION_TEST_ROUNDS` times as many.
+pub fn seeded(group: &str, seeds: u64, check: impl Fn(&Rig, u64) -> Result<()> + Copy + 'static) -> Vec<Test> {
+    let rounds = std::env::var("FALCHION_TEST_ROUNDS")
+        .map_or(1, |rounds| rounds.parse().expect("FALCHION_TEST_ROUNDS is a whole number"));
+    (0..rounds * seeds).map(|seed| Test::new(format!("{group}::seed_{seed:02}"), move |rig| check(rig, seed))).collect()
+}
+
+/// [`seeded`] tests with `count` problems a round. Each is drawn for a random kernel, runs on it with a random plan
+/// unless it refuses, and must run on the dispatcher's pick.
 pub fn random_problems<W: Workload + 'static>(
     group: &str,
     kinds: &'static [Kind],
     count: usize,
     draw: fn(&mut Rng, &'static Kernel) -> W,
 ) -> Vec<Test> {
-    let test = |seed: usize| {
-        let problems = PROBLEMS_PER_SEED.min(count - seed * PROBLEMS_PER_SEED);
-        Test::new(format!("{group}::seed_{seed:02}"), move |rig| {
-            run_random(rig, kinds, seed as u64, problems, draw, Rig::offer)
-        })
-    };
-    (0..count.div_ceil(PROBLEMS_PER_SEED)).map(test).collect()
+    let seeds = count.div_ceil(PROBLEMS_PER_SEED) as u64;
+    seeded(group, seeds, move |rig, seed| run_random(rig, kinds, seed, PROBLEMS_PER_SEED, draw, Rig::offer))
 }
 
 /// One seed's problems. Where a kernel refuses its random plan, `fallback` runs it with the library's own.
