@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use falchion_core::{compress, decompress};
+use falchion_core::{Code, compress, decompress};
 
 use crate::cache::{self, Cache, Entry, Key};
 use crate::nvrtc::Nvrtc;
@@ -33,7 +33,9 @@ impl Compiler {
             return Ok(entry);
         }
         let output = self.nvrtc.compile(name, text, &options).map_err(|log| failure(name, text, log))?;
-        let entry = Entry { cubin_lzma: compress(&output.cubin), ptx_lzma: compress(&output.ptx), log: output.log };
+        // PTX for an architecture's own instructions runs on no later GPU.
+        let ptx_lzma = compress(if target.ends_with('a') { Code::CachedPtx } else { Code::Ptx }, &output.ptx);
+        let entry = Entry { cubin_lzma: compress(Code::Cubin, &output.cubin), ptx_lzma, log: output.log };
         self.compiled.fetch_add(1, Ordering::Relaxed);
         if let Err(why) = self.cache.put(&key, &entry) {
             self.cache_refusal.get_or_init(|| why);

@@ -21,9 +21,25 @@ pub struct Binary<'a> {
     pub nvrtc_version: u32,
 }
 
-/// Code as it is cached and embedded. LZMA takes a third less room than zlib, and instructions are 2^4 bytes long.
-pub fn compress(code: &[u8]) -> Vec<u8> {
-    let options = LzmaOptions { dict_size: 1 << 18, lc: 0, lp: 4, pb: 4, ..LzmaOptions::with_preset(6) };
+/// What is compressed.
+#[derive(Clone, Copy)]
+pub enum Code {
+    /// Machine code, whose instructions are 2^4 bytes long.
+    Cubin,
+    /// PTX that programs carry.
+    Ptx,
+    /// PTX that only the cache holds, where time counts for more than room.
+    CachedPtx,
+}
+
+/// Code as it is cached and embedded. LZMA takes a third less room than zlib.
+pub fn compress(kind: Code, code: &[u8]) -> Vec<u8> {
+    let (preset, lc, lp) = match kind {
+        Code::Cubin => (6, 0, 4),
+        Code::Ptx => (6, 3, 0),
+        Code::CachedPtx => (0, 3, 0),
+    };
+    let options = LzmaOptions { dict_size: 1 << 18, lc, lp, pb: lp, ..LzmaOptions::with_preset(preset) };
     let write = || {
         let mut writer = LzmaWriter::new_use_header(Vec::new(), &options, Some(code.len() as u64))?;
         writer.write_all(code)?;

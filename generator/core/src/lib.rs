@@ -37,7 +37,7 @@ pub use arch::Arch;
 #[doc(hidden)]
 pub use arch::ArchLimits;
 #[doc(hidden)]
-pub use binary::{Binary, Helper, compress, decompress};
+pub use binary::{Binary, Code, Helper, compress, decompress};
 pub use dtype::DataType;
 pub use epilogue::{Axis, CustomEpilogue, EpilogueMatrix, Pairing, Reduction, Stores, VectorInput};
 pub use extent::Extent;

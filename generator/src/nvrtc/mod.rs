@@ -23,6 +23,8 @@ const OPTIONS: &[&str] = &[
     "--std=c++17",
     // Lambdas cannot be marked `__device__`.
     "-default-device",
+    // No kernel needs textures, surfaces or the device runtime, whose declarations take time to parse.
+    "--minimal",
     // Registers and spills.
     "--ptxas-options=-v",
     // "Never referenced" and "never used": a kernel needs only some of each shared part.
