@@ -26,7 +26,7 @@ kernels:
   - {<<: *fprop, family: direct, types: {a: [f16, bf16]}, tile: 8x4x8, warps: 12x1, stages: 1}
   - {<<: *dgrad, family: direct, types: {a: [f16, bf16]}, tile: 8x4x8, warps: 12x1, stages: 1}
   - {<<: *wgrad, family: direct, types: {a: [f16, bf16]}, tile: [7x4x3, 14x4x3, 8x4x4, 7x4x5, 8x1x4], stages: 1}
-  - {<<: *wgrad, family: direct, types: {a: [f16, bf16]}, tile: 7x4x7, stages: [1, 2]}
+  - {<<: *wgrad, family: direct, types: {a: [f16, bf16]}, tile: 7x4x7, stages: 2}
   - {<<: *fprop, family: direct, types: {a: f32}, tile: &wide_runs [4x4x3, 7x2x7, 8x1x4], stages: 1}
   - {<<: *dgrad, family: direct, types: {a: f32}, tile: *wide_runs, stages: 1}
   - {<<: *wgrad, family: direct, types: {a: f32}, tile: *wide_runs, stages: 1}

@@ -50,10 +50,10 @@ kernels:
   - {<<: *swapped, tile: [128x80x64, 128x96x64, 128x144x64, 128x160x64, 128x200x64, 192x72x64], cluster: 1x2}
   - {<<: *swapped, tile: [128x176x64, 192x160x64, 256x144x64], cluster: 2x1}
   - {<<: *linear, tile: 192x144x64, cluster: 2x1}
-  - {<<: *swapped, tile: [64x112x64, 64x144x64, 128x112x64, 128x128x64, 192x112x64, 192x176x64], cluster: 1x2}
+  - {<<: *swapped, tile: [64x112x64, 64x144x64, 128x112x64, 192x112x64, 192x176x64], cluster: 1x2}
   - {<<: *linear, tile: [64x96x64, 64x160x64], cluster: 2x1x2}
   - {<<: *linear_bf16, tile: 192x176x64, cluster: 1x2}
-  - {<<: *swapped_bf16, tile: [64x192x64, 128x88x64, 192x160x64, 256x176x64], cluster: 1x2}
+  - {<<: *swapped_bf16, tile: [128x88x64, 192x160x64, 256x176x64], cluster: 1x2}
 
   # Lone blocks can fill a wave with any number of tile rows.
   - {<<: *linear, tile: [128x128x64, 128x256x64, 192x96x64]}

@@ -25,7 +25,7 @@ kernels:
   - {<<: *large, tile: [128x8x128, 128x16x128, 64x16x256], cluster: 1x1x2, stages: 4}
   - {<<: *u4, tile: 128x8x256, stages: 4}
   - {<<: *u4, tile: 128x8x128, cluster: 1x1x4, stages: 8}
-  - {<<: *u4, tile: 64x8x256, cluster: 1x1x2, stages: 6}
+  - {<<: *u4, tile: 64x8x256, cluster: [1x1x2, 1x1x4], stages: 6}
   - {<<: *u4, tile: 128x16x128, cluster: [1x1, 1x1x4], stages: 7}
   - {<<: *u4, tile: 192x16x128, cluster: 1x1x2, stages: 5}
 

@@ -62,7 +62,6 @@ kernels:
   # Sides of some hundreds, in tiles that reach every multiprocessor.
   - {<<: [*floats, *alike], tile: [16x8x128, 16x16x64], warps: 1x1x4, stages: 3}
   - {<<: [*floats, *any], tile: 32x16x64, warps: 1x1x4, stages: 4}
-  - {<<: [*floats, *alike], tile: 32x16x64, warps: 2x1x4, stages: 4}
   - {<<: [*floats, *any], tile: 32x32x64, warps: 2x1x4, stages: 4}
   - {<<: [*single, *tall], tile: 32x64x64, warps: 1x2x4, stages: 4}
   - {<<: [*double, *tall], tile: 32x64x32, warps: 1x2x4, stages: 4}
