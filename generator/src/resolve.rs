@@ -42,7 +42,7 @@ fn default_family(draft: &Draft) -> Family {
     match (draft.types.a, draft.arch) {
         (DataType::F32, _) => Family::Simt,
         (a, _) if a.is_complex() || draft.kind == Kind::ArrayGemm => Family::Mma,
-        (DataType::F64, _) | (_, Arch::Sm80) => Family::Mma,
+        (DataType::F64, _) | (_, Arch::Sm80 | Arch::Sm89) => Family::Mma,
         (a, _) if is_grid && !a.is_fp8() => Family::Mma,
         _ => Family::Wgmma,
     }

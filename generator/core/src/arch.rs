@@ -8,6 +8,8 @@ words! {
     Arch, "architecture" {
         /// Ampere. The cubin runs on compute capability 8.x, and the PTX on anything newer.
         Sm80 = "sm_80",
+        /// Ada, which adds fp8. The cubin runs on compute capability 8.9, and the PTX on anything newer.
+        Sm89 = "sm_89",
         /// Hopper with its own instructions. Runs on compute capability 9.0 alone.
         Sm90a = "sm_90a",
     }
@@ -18,6 +20,7 @@ impl Arch {
     pub const fn compute_capability(self) -> u32 {
         match self {
             Self::Sm80 => 80,
+            Self::Sm89 => 89,
             Self::Sm90a => 90,
         }
     }
@@ -25,7 +28,7 @@ impl Arch {
     /// Whether a GPU of this compute capability can run the kernel, from its cubin or its PTX.
     pub const fn runs_on(self, compute_capability: u32) -> bool {
         match self {
-            Self::Sm80 => compute_capability >= 80,
+            Self::Sm80 | Self::Sm89 => compute_capability >= self.compute_capability(),
             Self::Sm90a => compute_capability == 90,
         }
     }
@@ -50,6 +53,7 @@ impl ArchLimits {
     pub const fn of(arch: Arch) -> Self {
         match arch {
             Arch::Sm80 => Self { smem_bytes_per_block: 163 << 10, smem_bytes_per_sm: 164 << 10, cluster_blocks: 1 },
+            Arch::Sm89 => Self { smem_bytes_per_block: 99 << 10, smem_bytes_per_sm: 100 << 10, cluster_blocks: 1 },
             Arch::Sm90a => Self { smem_bytes_per_block: 227 << 10, smem_bytes_per_sm: 228 << 10, cluster_blocks: 8 },
         }
     }

@@ -138,16 +138,22 @@ fn check_kind(kind: Kind, conv_kind: Option<ConvKind>, types: Types) -> Result<(
                 types.a
             );
         }
-        Kind::Conv2d | Kind::Conv3d if types.a.is_complex() => {
-            require!(false, "convolution types", "types", "{kind} has no complex form; use {}", types.a.real());
+        Kind::Conv2d | Kind::Conv3d => {
+            require!(
+                !types.a.is_complex(),
+                "convolution types",
+                "types",
+                "{kind} has no complex form; use {}",
+                types.a.real()
+            );
+            require!(
+                types.a.bytes() > 1 || conv_kind == Some(ConvKind::Fprop),
+                "convolution types",
+                "types",
+                "a convolution's gradients have no {} form; use f16, bf16, tf32, f32 or f64",
+                types.a
+            );
         }
-        Kind::Conv2d | Kind::Conv3d => require!(
-            types.a.bytes() > 1 || conv_kind == Some(ConvKind::Fprop),
-            "convolution types",
-            "types",
-            "a convolution's gradients have no {} form; use f16, bf16, tf32, f32 or f64",
-            types.a
-        ),
     }
     Ok(())
 }
@@ -198,7 +204,7 @@ pub fn quantises(instance @ Instance { types, layouts, tile, .. }: &Instance, co
         && tile.n.is_multiple_of(columns * Scales::DEPTH)
 }
 
-/// Whether a wgmma kernel sums each k-tile apart, and then adds that to its accumulators.
+/// Whether a kernel sums each k-tile apart, and then adds that to its accumulators.
 #[inline]
 pub fn promotes(instance: &Instance) -> bool {
     instance.types.a.is_fp8() && instance.accumulation == Accumulation::Full || has_limbs(instance)

@@ -86,7 +86,7 @@ impl Design for Halo<'_> {
         let fits = |blocks: &u32| registers(instance) <= registers_among(blocks * warps);
         let resident_blocks = (1..=(MAX_RESIDENT_WARPS / warps).min(4)).rfind(fits).unwrap_or(1);
         let share = ArchLimits::of(instance.arch).smem_bytes_per_sm / resident_blocks / 1024 * 1024;
-        let most = if instance.arch == Arch::Sm80 { SM80_SMEM_BYTES } else { u32::MAX };
+        let most = if instance.arch < Arch::Sm90a { SM80_SMEM_BYTES } else { u32::MAX };
         Resources {
             threads: 32 * warps,
             smem_bytes: most.min(share - ArchLimits::RESERVED_SMEM_BYTES),

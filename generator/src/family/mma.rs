@@ -1,4 +1,5 @@
-//! `mma.sync` on the tensor cores: Ampere's instructions, and f64 on Hopper, which also multiply f32 and complex types.
+//! `mma.sync` on the tensor cores: Ampere's instructions, fp8 from Ada on, and f64 on Hopper, which also multiply f32
+//! and complex types.
 
 use falchion_core::rules::Refusal;
 use falchion_core::{Arch, DataType, Extent, Instance, Layout, Types, require, rules};
@@ -9,6 +10,9 @@ use crate::parts;
 use crate::render::Part;
 
 pub struct Mma;
+
+/// The most terms that the tensor cores sum in fp8's narrow accumulators, unless accumulation is fast.
+const FP8_RUN: u32 = 256;
 
 /// The depth of a k-block, and the registers along k that hold it.
 fn k_block(instance: &Instance) -> (u32, u32) {
@@ -21,11 +25,11 @@ fn k_block(instance: &Instance) -> (u32, u32) {
     }
 }
 
-/// Whether each k-tile is summed apart. A matrix by a vector has so few accumulators that each would otherwise
-/// gather the roundings of a very long sum.
+/// Whether each k-tile is summed apart. Besides fp8, that is for a matrix by a vector in f64, which has so few
+/// accumulators that each would otherwise gather the roundings of a very long sum.
 fn promotes(instance @ &Instance { types, tile, .. }: &Instance) -> bool {
     let warp = warp_tile(instance);
-    types.a == DataType::F64 && tile.n <= 16 && tile.k >= 32 && warp.m * warp.n <= 512
+    rules::promotes(instance) || types.a == DataType::F64 && tile.n <= 16 && tile.k >= 32 && warp.m * warp.n <= 512
 }
 
 /// ldmatrix moves 16-byte rows, and can transpose 16-bit elements only.
@@ -38,7 +42,7 @@ impl Multiply for Mma {
         Limits { warp_grain: (16, 8), scratch_rows: None, load_bursts: 8 }
     }
 
-    fn check(&self, &Instance { arch, types, layouts, .. }: &Instance) -> Result<(), Refusal> {
+    fn check(&self, instance @ &Instance { arch, types, layouts, tile, .. }: &Instance) -> Result<(), Refusal> {
         let a = types.a;
         require!(
             a != DataType::F32 || arch == Arch::Sm90a,
@@ -46,7 +50,25 @@ impl Multiply for Mma {
             "types",
             "mma has no f32 form on {arch}; use `family: simt` for true f32, or a: tf32 for a 10-bit mantissa"
         );
-        require!(!a.is_fp8(), "mma types", "types", "mma has no {a} form; use `arch: sm_90a` and `family: wgmma`");
+        require!(
+            !a.is_fp8() || arch >= Arch::Sm89,
+            "mma types",
+            "types",
+            "mma has no {a} form on {arch}; use `arch: sm_89`, or `arch: sm_90a` and `family: wgmma`"
+        );
+        require!(
+            instance.scales.is_none(),
+            "mma scales",
+            "scales",
+            "mma has no block scales; use `arch: sm_90a` and `family: wgmma`"
+        );
+        require!(
+            !rules::promotes(instance) || tile.k <= FP8_RUN,
+            "mma depth",
+            "tile",
+            "mma sums a whole k-tile of {a} in narrow accumulators, and tile {tile} is too deep for that; use a depth of \
+             {FP8_RUN} or less"
+        );
         require!(
             a.bytes() > 1 || (layouts.a, layouts.b) == (Layout::Row, Layout::Column),
             "mma layouts",
@@ -58,7 +80,7 @@ impl Multiply for Mma {
     }
 
     fn instruction(&self, instance: &Instance) -> Extent {
-        let rows = if (rules::multiplied_as(instance), instance.arch) == (DataType::F64, Arch::Sm80) { 8 } else { 16 };
+        let rows = if rules::multiplied_as(instance) == DataType::F64 && instance.arch < Arch::Sm90a { 8 } else { 16 };
         Extent::new(rows, 8, k_block(instance).0)
     }
 
@@ -81,7 +103,7 @@ impl Multiply for Mma {
             DataType::Cf32 => warp.m * warp.n / 16 + (16 + warp.n) / 2,
             // The instructions take each part of A twice.
             DataType::Cf64 => 8,
-            _ if promotes(instance) => warp.m * warp.n / 16,
+            _ if promotes(instance) => warp.m * warp.n * instance.types.accum.bytes() / 128,
             _ => instance.weights.map_or(0, |weights| warp.m / 16 * parts::weights::strips_registers(weights)),
         }
     }

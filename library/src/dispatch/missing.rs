@@ -82,13 +82,16 @@ fn spec_entry(problem: &Problem, arch: Arch) -> Result<String, String> {
         rules::check_scales(kind, problem.types, problem.accumulation).map_err(|refusal| refusal.message)?;
     }
     let needs_wgmma = matches!(kind, Kind::GroupedGemm | Kind::GroupedKGemm | Kind::SparseGemm)
-        || problem.types.a.is_fp8()
+        || problem.scales().is_some()
         || pass.is_some() && is_narrow;
     if needs_wgmma && arch != Arch::Sm90a {
         return Err(format!(
             "{kind} of {} needs Hopper's instructions; use a dense product of f16 or bf16",
             problem.types.a
         ));
+    }
+    if problem.types.a.is_fp8() && arch < Arch::Sm89 {
+        return Err(format!("{} needs the tensor cores of Ada or a later GPU; use f16 or bf16", problem.types.a));
     }
     if let Some(weights) = problem.weights() {
         let Types { a, d, .. } = problem.types;
@@ -131,7 +134,7 @@ pub fn explain(problem: &Problem, refused: &[Candidate], device: &Device) -> Str
         .filter(|(_, obstacle)| obstacle.progress().is_some())
         .max_by_key(|(kernel, obstacle)| (obstacle.progress(), Reverse(kernel.instance().arch)));
     if let Some((kernel, obstacle)) = nearest {
-        message += &format!(" (the nearest is {}, but {obstacle})", kernel.name());
+        message += &format!(" (the nearest is {}: {obstacle})", kernel.name());
         if matches!(obstacle, Obstacle::Plan(Refusal::Limit(_)) | Obstacle::Driver(_)) {
             return message;
         }

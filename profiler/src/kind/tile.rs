@@ -74,7 +74,7 @@ pub fn describe(instance: &Instance, instruction: Option<Extent>) -> Vec<(&'stat
         _ => "tensorop",
     };
     let min_cc = instance.arch.compute_capability();
-    let max_cc = if instance.arch == Arch::Sm80 { 1024 } else { min_cc };
+    let max_cc = if instance.arch < Arch::Sm90a { 1024 } else { min_cc };
     let extents = [
         (["cta_m", "cta_n", "cta_k"], Some(instance.tile)),
         (["cluster_m", "cluster_n", "cluster_k"], Some(instance.cluster)),

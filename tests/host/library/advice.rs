@@ -10,6 +10,12 @@ use super::{assert_mentions, column, h100, row};
 
 const OPERATIONS: usize = 9;
 
+fn ada() -> Device {
+    let mut device = Device::a100();
+    (device.compute_capability, device.smem_bytes_per_block, device.smem_bytes_per_sm) = (89, 99 << 10, 100 << 10);
+    device
+}
+
 /// Plans one of each operation, with a column-major D where there is a choice.
 fn plan(dispatcher: &Dispatcher, operation: usize, [a, b, d]: [DataType; 3], precision: Precision) -> Result<Plan> {
     let (sparse, [a, b]) =
@@ -44,7 +50,7 @@ fn advised_spec(error: &falchion::Error) -> Option<String> {
 fn every_spec_that_an_error_advises_is_legal() {
     let stored: Vec<_> = DataType::ALL.iter().copied().filter(|&dtype| dtype == dtype.storage()).collect();
     let mut advised = 0;
-    for dispatcher in [h100(), Dispatcher::new(Device::a100())] {
+    for dispatcher in [Device::h100(), Device::a100(), ada()].map(Dispatcher::new) {
         for (operation, &a) in (0..OPERATIONS).flat_map(|operation| stored.iter().map(move |a| (operation, a))) {
             let precision = match a {
                 DataType::F32 => Precision::Tf32,
@@ -80,7 +86,8 @@ fn an_advised_spec_runs_the_problem() {
         (&hopper, 3, [F16, F16, Bf16]),
         (&ampere, 5, [Bf16, Bf16, F32]),
         (&hopper, 6, [F64; 3]),
-        (&ampere, 8, [F32; 3]),
+        (&ampere, 4, [F16, F16, F32]),
+        (&ada(), 0, [E4m3, E4m3, E5m2]),
     ] {
         let mut dispatcher = Dispatcher::new(device.clone());
         let error = plan(&dispatcher, operation, types, Precision::Full).unwrap_err();
