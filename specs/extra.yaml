@@ -1,4 +1,4 @@
-# More tiles for Hopper, each a few percent faster on some problems than those of the basic sets, and
+# More tiles for Hopper, each faster on some problems than those of the basic sets, and
 # integer products with scaled results.
 anchors:
   any: &any
@@ -24,6 +24,13 @@ anchors:
   scaled: &scaled
     <<: *linear
     types: {a: s8, b: s8, d: [bf16, f16, f32, s8]}
+  # For thin, tiny and batched products. A tall product that is column-major is `wide` once its operands are swapped.
+  thin: &thin {<<: *any, family: mma}
+  alike: &alike {<<: *thin, layouts: {a: row, b: row, d: row}}
+  tall: &tall {<<: *thin, layouts: {a: row, b: [row, column], d: row}}
+  wide: &wide {<<: *thin, layouts: {a: [row, column], b: row, d: row}}
+  outer: &outer {<<: *thin, layouts: {a: column, b: row, d: row}}
+  gram: &gram {<<: *thin, layouts: [{a: column, b: row, d: row}, {a: row, b: column, d: row}]}
 
 kernels:
   # Widths that fill the last wave. A 1x2 cluster serves an odd number of tile rows.
@@ -50,17 +57,15 @@ kernels:
   - {<<: *swapped, tile: [128x80x64, 128x96x64, 128x144x64, 128x160x64, 128x200x64, 192x72x64], cluster: 1x2}
   - {<<: *swapped, tile: [128x176x64, 192x160x64, 256x144x64], cluster: 2x1}
   - {<<: *linear, tile: 192x144x64, cluster: 2x1}
-  - {<<: *swapped, tile: [64x112x64, 64x144x64, 128x112x64, 192x112x64, 192x176x64], cluster: 1x2}
+  - {<<: *swapped, tile: 192x176x64, cluster: 1x2}
   - {<<: *linear, tile: [64x96x64, 64x160x64], cluster: 2x1x2}
   - {<<: *linear_bf16, tile: 192x176x64, cluster: 1x2}
-  - {<<: *swapped_bf16, tile: [128x88x64, 192x160x64, 256x176x64], cluster: 1x2}
+  - {<<: *swapped_bf16, tile: 256x176x64, cluster: 1x2}
 
   # Lone blocks can fill a wave with any number of tile rows.
   - {<<: *linear, tile: [128x128x64, 128x256x64, 192x96x64]}
   - {<<: *linear, tile: [128x160x64, 128x176x64], schedule: pingpong}
   - {<<: *swapped, tile: 128x208x64}
-  - {<<: *swapped_bf16, tile: 256x96x64}
-  - {<<: *swapped_bf16, tile: 128x144x64, schedule: pingpong}
 
   # Lines that are not aligned to 128 bytes cost twice the requests, so more blocks share each.
   - {<<: *linear, tile: {m: 64, n: [96, 128, 160], k: 64}, cluster: 4x1}
@@ -104,3 +109,38 @@ kernels:
 
   - {<<: *scaled, tile: 128x128x128, cluster: 1x2, schedule: pingpong}
   - {<<: *scaled, tile: 64x64x128, cluster: 1x1x2}
+
+  # Batches of small products.
+  - {<<: *thin, tile: 16x16x16, warps: 1x1, stages: 2}
+  - {<<: *tall, tile: 16x8x16, warps: 1x1, stages: 3}
+  - {<<: *thin, types: {a: [f32, f64]}, tile: 16x8x8, warps: 1x1, stages: 2}
+  - {<<: *alike, types: {a: [f32, f64]}, tile: 16x16x16, warps: 1x1, stages: 4}
+  - {<<: *alike, types: {a: [f32, f64]}, tile: 48x48x16, warps: 3x1, stages: 4}
+
+  # A long side and a short k.
+  - {<<: *alike, tile: 128x8x16, warps: 1x1, stages: 3}
+  - {<<: *tall, tile: 128x32x32, warps: 4x1, stages: 3}
+  - {<<: *wide, tile: 16x64x16, warps: 1x1, stages: 2}
+  - {<<: *wide, tile: 16x128x16, warps: 1x2, stages: 3}
+  - {<<: *tall, types: {a: f32}, tile: 64x16x16, warps: 2x1, stages: 3}
+  - {<<: *alike, types: {a: f32}, tile: 32x32x16, warps: 1x1, stages: 3}
+  - {<<: *alike, types: {a: f32}, tile: 64x32x32, warps: 4x1, stages: 3}
+  - {<<: *tall, types: {a: f64}, tile: 128x16x16, warps: 4x1, stages: 3}
+  - {<<: *wide, types: {a: f32}, tile: 16x64x16, warps: 1x2, stages: 2}
+  - {<<: *wide, types: {a: f64}, tile: 16x64x8, warps: 1x4, stages: 2}
+  - {<<: *thin, types: {a: [f32, f64]}, tile: 64x64x16, warps: 2x2, stages: 5}
+
+  # A large D and a k of a few.
+  - {<<: *wide, family: wgmma, tile: 64x128x32, schedule: pingpong, stages: 4}
+
+  # A small D and a long k.
+  - {<<: *outer, tile: 16x8x512, warps: 1x1x4, stages: 4}
+  - {<<: *gram, tile: 32x32x256, warps: 1x1x8, stages: 3}
+  - {<<: *gram, types: {a: [f32, f64]}, tile: 64x64x32, warps: 2x2x2, stages: 4}
+
+  # Sides of some hundreds, in tiles that reach every multiprocessor.
+  - {<<: *alike, types: {a: [f32, f64]}, tile: 16x8x128, warps: 1x1x4, stages: 3}
+  - {<<: *thin, types: {a: [f32, f64]}, tile: 32x16x64, warps: 1x1x4, stages: 4}
+  - {<<: *thin, types: {a: [f32, f64]}, tile: 32x32x64, warps: 2x1x4, stages: 4}
+  - {<<: *tall, types: {a: f32}, tile: 32x64x64, warps: 1x2x4, stages: 4}
+  - {<<: *tall, types: {a: f64}, tile: 32x64x32, warps: 1x2x4, stages: 4}

@@ -9,6 +9,8 @@ anchors:
     operation: gemm
     arch: sm_80
     layouts: {a: row, b: column, d: row}
+  # Elements of 4 bytes or more can be read across their layout too.
+  row_a: &row_a {<<: *any, layouts: {a: row, b: [row, column], d: row}}
   ada: &ada {<<: *k_major, arch: sm_89}
   fprop: &fprop {operation: conv2d, conv_kind: fprop, arch: sm_80, layouts: {a: row, b: column, d: row}}
   dgrad: &dgrad {operation: conv2d, conv_kind: dgrad, arch: sm_80, layouts: {a: row, b: row, d: row}}
@@ -32,7 +34,7 @@ kernels:
   - {<<: *k_major, types: {a: s8}, tile: 32x64x128, warps: 1x4, stages: 4}
   - {<<: *any, types: {a: f32}, tile: 128x128x8, warps: 2x2, stages: 4}
   - {<<: *any, types: {a: f64}, tile: 64x64x16, warps: 2x2, stages: 3}
-  - {<<: *any, types: {a: [cf32, cf64]}, tile: 64x32x8, warps: 2x2, stages: 4}
+  - {<<: *row_a, types: {a: [cf32, cf64]}, tile: 64x32x8, warps: 2x2, stages: 4}
 
   # fp8 is for Ada and later.
   - {<<: *ada, types: {a: [e4m3, e5m2], b: [e4m3, e5m2], d: [bf16, f16, f32]}, tile: 128x64x64, warps: 2x2, stages: 4}
@@ -43,8 +45,8 @@ kernels:
   - {<<: *blas3, types: {a: f64}, tile: 64x64x16, warps: 2x2, stages: 4}
   - {<<: *blas3, types: {a: [cf32, cf64]}, tile: 32x32x16, warps: 2x2, stages: 3}
   - {<<: *any, operation: array_gemm, types: {a: [f16, bf16]}, tile: 32x32x32, warps: 1x1, stages: 2}
-  - {<<: *any, operation: array_gemm, types: {a: f32}, tile: 32x32x16, warps: 1x2, stages: 2}
-  - {<<: *any, operation: array_gemm, types: {a: [f64, cf32, cf64]}, tile: 32x32x16, warps: 2x2, stages: 3}
+  - {<<: *row_a, operation: array_gemm, types: {a: f32}, tile: 32x32x16, warps: 1x2, stages: 2}
+  - {<<: *row_a, operation: array_gemm, types: {a: [f64, cf32, cf64]}, tile: 32x32x16, warps: 2x2, stages: 3}
 
   # Quantised weights, as `quantised` has them.
   - {<<: *packed, tile: 128x16x128, warps: 8x1, stages: 4}
