@@ -1,10 +1,11 @@
 """Whole models with random weights, stock and converted, in tokens a second. It needs a GPU of 80 GB, and transformers.
 
-Every block is compiled by `torch.compile`, and every step is a CUDA graph. The models' logits are compared first.
+Every block is compiled by `torch.compile`, and every step is a CUDA graph. The models' logits are compared too.
 """
 
 import argparse
 import copy
+import gc
 
 import torch
 from decoder import POSITIONS, SHAPES, Decoder
@@ -50,7 +51,9 @@ def captured(model: Decoder, tokens: Tensor, caches: list[Tensor]) -> tuple[torc
     return graph, logits.float()
 
 
-def compare(name: str, layers: int | None) -> None:
+def compare(name: str, layers: int | None) -> bool:
+    """Whether the logits agree."""
+    do_agree = True
     shape = SHAPES[name]._replace(layers=layers or SHAPES[name].layers)
     with torch.device("cuda"):
         stock = Decoder(shape)
@@ -65,10 +68,10 @@ def compare(name: str, layers: int | None) -> None:
         seconds = in_turns([graph.replay for graph in graphs], TURNS)
         for variant, own, time in list(zip(models, logits, seconds, strict=True))[1:]:
             apart = float((own - logits[0]).norm() / logits[0].norm())
-            if not apart < DISAGREEMENT:
-                raise SystemExit(f"{name}, {variant}, {step}: the logits differ by {apart:.1%}")
+            do_agree &= apart < DISAGREEMENT
             rates = f"{batch * new / seconds[0]:10.0f} {batch * new / time:10.0f}"
             print(f"{name:6} {variant:8} {step:9} {rates} {seconds[0] / time:9.3f} {apart:6.1%}", flush=True)
+    return do_agree
 
 
 def main() -> None:
@@ -83,9 +86,15 @@ def main() -> None:
     torch._dynamo.config.recompile_limit = 64
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     print(f"{'model':6} {'weights':8} {'step':9} {'PyTorch':>10} {'falchion':>10} {'speed-up':>9} {'apart':>6}")
+    do_agree = True
     for name in [arguments.model] if arguments.model else SHAPES:
-        compare(name, arguments.layers)
+        do_agree &= compare(name, arguments.layers)
+        # Compiled blocks keep their models alive.
+        torch.compiler.reset()
+        gc.collect()
         torch.cuda.empty_cache()
+    if not do_agree:
+        raise SystemExit(f"some logits are more than {DISAGREEMENT:.0%} apart")
 
 
 if __name__ == "__main__":

@@ -186,7 +186,7 @@ fn convolution(rig: &Rig, design: &str) -> Result<()> {
 
 fn far_indices(rig: &Rig) -> Result<()> {
     let spec = "kernels: [{operation: gemm, arch: sm_80, types: {a: bf16}, layouts: {a: row, b: column}, tile: 128x16x32, \
-                stages: 3, epilogue: {name: last_row, expression: 'acc + row - 16777215'}}]";
+                stages: 3, epilogue: {name: last_row, expression: 'acc + (row - 16777215)'}}]";
     for kernel in compile(rig, spec) {
         let (case, pinned) = (|m| Case::of_instance(kernel.instance(), [m, 1, 1]), Choice::default().kernel(kernel));
         rig.require(&Setup::normal(case(1 << 24)), pinned)?;

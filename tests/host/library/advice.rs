@@ -6,15 +6,9 @@ use falchion::{
 };
 use falchion_generator::Spec;
 
-use super::{assert_mentions, column, h100, row};
+use super::{ada, assert_mentions, column, h100, row};
 
 const OPERATIONS: usize = 9;
-
-fn ada() -> Device {
-    let mut device = Device::a100();
-    (device.compute_capability, device.smem_bytes_per_block, device.smem_bytes_per_sm) = (89, 99 << 10, 100 << 10);
-    device
-}
 
 /// Plans one of each operation, with a column-major D where there is a choice.
 fn plan(dispatcher: &Dispatcher, operation: usize, [a, b, d]: [DataType; 3], precision: Precision) -> Result<Plan> {

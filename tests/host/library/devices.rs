@@ -2,7 +2,7 @@
 
 use falchion::{Arch, Candidate, Choice, DataType, Device, Dispatcher, Error, Gemm, Kernel, Matrix, MatrixMut, Plan};
 
-use super::{assert_mentions, bf16_kernel, column, gemm, gemm_for, h100, row};
+use super::{ada, assert_mentions, bf16_kernel, column, gemm, gemm_for, h100, row};
 
 fn changed(mut device: Device, change: impl FnOnce(&mut Device)) -> Dispatcher {
     change(&mut device);
@@ -61,7 +61,8 @@ fn too_little_shared_memory_gives_the_need_and_the_limit() {
 
 #[test]
 fn every_shipped_instance_has_its_problem_run_or_its_feature_named() {
-    let devices = [(Arch::Sm90a, h100()), (Arch::Sm80, Dispatcher::new(Device::a100()))];
+    let devices =
+        [(Arch::Sm90a, h100()), (Arch::Sm89, Dispatcher::new(ada())), (Arch::Sm80, Dispatcher::new(Device::a100()))];
     let mut seen = Vec::new();
     for (_, instance) in falchion::offers() {
         let (types, layouts) = (instance.types, instance.layouts);

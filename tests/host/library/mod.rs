@@ -21,6 +21,12 @@ mod weights;
 use falchion::{DataType, Device, Dispatcher, Error, Gemm, Kernel, Layout, Matrix, MatrixMut, Precision, Shape};
 use proptest::test_runner::{Config, RngSeed};
 
+fn ada() -> Device {
+    let mut device = Device::a100();
+    (device.compute_capability, device.smem_bytes_per_block, device.smem_bytes_per_sm) = (89, 99 << 10, 100 << 10);
+    device
+}
+
 fn h100() -> Dispatcher {
     Dispatcher::new(Device::h100())
 }

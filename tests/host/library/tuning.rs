@@ -198,7 +198,7 @@ fn only_a_timed_kernel_is_recorded() {
 #[test]
 fn files_as_people_save_them_read_like_clean_ones() {
     let lines = |text: &str| text.parse::<Tuning>().unwrap().entries().iter().map(ToString::to_string).collect();
-    assert_eq!(VERSION_1.parse::<Tuning>().unwrap().to_string(), VERSION_1);
+    assert_eq!(VERSION_1.parse::<Tuning>().unwrap().to_string(), VERSION_1.replace("tuning 1", "tuning 2"));
     let clean: Vec<_> = lines(VERSION_1);
     assert_eq!(clean.len(), 4);
     for variant in [
