@@ -16,7 +16,7 @@ from torch import Tensor
 
 import falchion
 
-SUITE = Path(__file__).parents[3] / "profiler/suites/experts.csv"
+SUITE = Path(__file__).parent / "../../../profiler/suites/experts.csv"
 SIZES = ("tokens", "hidden", "width", "experts", "top_k")
 PACKINGS = ("u4", "mxfp4", "block_fp8")
 TURNS, SETS = 7, 2

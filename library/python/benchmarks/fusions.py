@@ -17,7 +17,7 @@ from torch import Tensor
 
 import falchion
 
-EXAMPLES = Path(__file__).parents[3] / "specs/examples"
+EXAMPLES = Path(__file__).parent / "../../../specs/examples"
 WIDTH, HIDDEN, HEAD, QKV, TURNED, WORDS = 4096, 14336, 128, 6144, 5120, 128256
 COLD_BYTES, TURNS = 400 << 20, 25
 Function = Callable[..., Any]
