@@ -34,7 +34,8 @@
 //!
 //! An argument selects tests by a part of their name. `FALCHION_TEST_KERNELS=PART,PART` also keeps
 //! every other kernel out of the tests that walk the manifest, and `FALCHION_TEST_ROUNDS=N` draws N
-//! times as many seeded problems. Tests run in worker processes, so a kernel that faults or hangs is named and costs a few seconds.
+//! times as many seeded problems. Tests run in worker processes, so a kernel that faults or hangs is
+//! named and costs a few seconds.
 
 mod along_k;
 mod array;

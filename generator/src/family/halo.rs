@@ -22,7 +22,7 @@ const OVERHEAD: u32 = 64;
 /// With more warps than this on a multiprocessor, each block's regions are too small.
 const MAX_RESIDENT_WARPS: u32 = 16;
 /// What a block may have on the smallest of the GPUs that run `sm_80`'s code.
-const SM80_SMEM_BYTES: u32 = 99 << 10;
+const SM80_SMEM_BYTES: u32 = ArchLimits::of(Arch::Sm89).smem_bytes_per_block;
 /// The most blocks of rows that a warp's table holds.
 const MAX_BLOCKS: u32 = 8;
 
