@@ -265,12 +265,22 @@ pub fn pairing(instance: &Instance) -> Option<Pairing> {
     instance.epilogue.as_ref()?.pairing
 }
 
+/// Whether it reads a layer's inputs as they usually lie, with k contiguous. Only such kernels have the code for gates,
+/// and unrolled code for smooth activations, which together take a third of the time to compile.
+#[inline]
+pub fn suits_layers(&Instance { layouts, .. }: &Instance) -> bool {
+    if layouts.d == Layout::Row { layouts.a == Layout::Row } else { layouts.b == Layout::Column }
+}
+
 /// The operand whose lines a kernel can take in pairs: 0 for A and 1 for B. The pairs run along D's lines.
 #[inline]
 pub fn paired_side(instance: &Instance) -> Option<usize> {
     let can_pair = match &instance.epilogue {
         Some(epilogue) => epilogue.pairing.is_some(),
-        None => matches!(instance.kind, Kind::Gemm | Kind::GroupedGemm) && instance.types.d != DataType::S32,
+        None => {
+            let is_product = matches!(instance.kind, Kind::Gemm | Kind::GroupedGemm);
+            is_product && instance.types.d != DataType::S32 && suits_layers(instance)
+        }
     };
     (can_pair && !has_limbs(instance) && !instance.types.d.is_complex())
         .then_some(usize::from(instance.layouts.d == Layout::Row))

@@ -71,7 +71,8 @@ impl WarpTile {
         let light = can_unroll
             && gains
             && matches!(epilogue.addressing, Addressing::Matrix | Addressing::Phases | Addressing::Region);
-        let values = json!({ "real": register(real).0, "is_crowded": self.warps >= 12 || instance.scales.is_some() });
+        let (is_crowded, is_layer) = (self.warps >= 12 || instance.scales.is_some(), rules::suits_layers(instance));
+        let values = json!({ "real": register(real).0, "is_crowded": is_crowded, "is_layer": is_layer });
         all.extend(light.then(|| Part::new("epilogue/transform/light.cuh.tera", values)));
         // Pairs of rows are those of a few tokens, whose short launch would show the general loop's cold code.
         let pays = rules::paired_side(instance).is_some_and(|side| gains || side == 0);

@@ -120,6 +120,9 @@ impl Fit {
         if kernel.smem_bytes() > device.smem_bytes_per_block {
             return Err(Refusal::SharedMemory { need: kernel.smem_bytes(), limit: device.smem_bytes_per_block });
         }
+        if problem.gate.is_some() && !rules::suits_layers(instance) {
+            return Err(Refusal::Limit("it has no gate; use a kernel whose A and D are row-major"));
+        }
         if problem.quantised.is_some() && kernel.helper(Helper::Quantise).is_none() {
             return Err(Refusal::Limit("only Hopper's kernels store block-scaled fp8; use a 16-bit d"));
         }
@@ -151,6 +154,11 @@ impl Fit {
         kernel.instance().weights.is_some() || pairing(kernel, problem).is_some()
     }
 
+    /// Whether it may read copies of A and B in its own layouts. Not every layout has kernels with gates.
+    fn takes_any_inputs(kernel: &Kernel, problem: &Problem) -> bool {
+        kernel.resources.k_major_only || problem.gate.is_some()
+    }
+
     /// The way that keeps D's layout, or the only one that has pairs.
     pub fn natural_way(kernel: &Kernel, problem: &Problem) -> bool {
         let layout = if pairing(kernel, problem).is_some() { Layout::Row } else { problem.d.shape.layout };
@@ -164,7 +172,7 @@ impl Fit {
         let fits = |operand: &Operand, layout| operand.shape.as_layout(layout).is_some();
         Self::is_way_round(kernel, problem, swapped)
             && (Self::takes_any_d(kernel, problem) || fits(&problem.d, d))
-            && (kernel.resources.k_major_only || fits(&problem.a, a) && fits(&problem.b, b))
+            && (Self::takes_any_inputs(kernel, problem) || fits(&problem.a, a) && fits(&problem.b, b))
     }
 
     pub fn new(kernel: &Kernel, problem: &Problem, swapped: bool) -> Result<Self, Refusal> {
@@ -189,7 +197,7 @@ impl Fit {
 
         let names = if swapped { ["b", "a"] } else { ["a", "b"] };
         for ((operand, layout), name) in [(problem.a, layouts.a), (problem.b, layouts.b)].into_iter().zip(names) {
-            if operand.shape.as_layout(layout).is_none() && !kernel.resources.k_major_only {
+            if operand.shape.as_layout(layout).is_none() && !Self::takes_any_inputs(kernel, &problem) {
                 return Err(misfit(name));
             }
         }

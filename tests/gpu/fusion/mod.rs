@@ -4,7 +4,7 @@ mod walk;
 
 use std::rc::Rc;
 
-use falchion::{Activation, Choice, DataType, Instance, Kernel, Kind, Pairing, Split, jit};
+use falchion::{Activation, Choice, DataType, Instance, Kernel, Kind, Layout, Pairing, Split, jit};
 use falchion_profiler::engine::Bench;
 use falchion_profiler::engine::conv::{self, Axis};
 use falchion_profiler::engine::data::DataOptions;
@@ -38,8 +38,9 @@ pub fn tests() -> Vec<Test> {
 
 fn kernels_with_gates() -> Vec<&'static Kernel> {
     let gates = |kernel: &&Kernel| {
-        let Instance { kind, types, .. } = kernel.instance();
+        let Instance { kind, types, layouts, .. } = kernel.instance();
         matches!(kind, Kind::Gemm | Kind::GroupedGemm)
+            && [layouts.a, layouts.b.transposed()][usize::from(layouts.d == Layout::Column)] == Layout::Row
             && types.d != DataType::S32
             && !types.d.is_complex()
             && types.a != DataType::Bf16x6
@@ -90,7 +91,11 @@ fn random_gates(rig: &Rig, seed: u64) -> Result<()> {
     for _ in 0..100 {
         let Some(&kernel) = rng.choice(&kernels) else { break };
         let (subject, (activation, pairing, halves)) = (Subject::new(rig, kernel, 2), pick(rng, ARRANGEMENTS));
-        let case = subject.case([300, 700, 700].map(|limit| size(rng, limit)));
+        let mut case = subject.case([300, 700, 700].map(|limit| size(rng, limit)));
+        // No kernel with a gate reads such inputs where they lie.
+        if kernel.instance().kind == Kind::Gemm && case.scales.is_none() && rng.u8(..4) == 0 {
+            case.a = case.a.transposed();
+        }
         let case =
             case.with_epilogue(pick(rng, ["none", "bias", "biasrow_scale", "bias_scalerow_scalecolumn_scaled"]))?;
         let setup = subject.setup(&gated(Case { alpha: 0.125, ..case }, activation, pairing, halves));
