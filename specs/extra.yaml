@@ -79,6 +79,7 @@ kernels:
   - {<<: *others, tile: 64x64x64, schedule: pingpong}
   - {<<: *others, tile: 64x32x128, cluster: 1x1x4, stages: 4}
   - {<<: *any, layouts: {a: [row, column], b: column, d: column}, tile: 64x32x128, cluster: 1x1x2, stages: 4}
+  - {<<: *swapped, tile: 64x8x128, cluster: 1x1x4, stages: 5}
 
   # The other layouts of tiles that the basic sets have for a linear layer, and f16's share of bf16's tiles.
   - {<<: *others, tile: 128x128x64, cluster: 2x1, schedule: pingpong}

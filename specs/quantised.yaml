@@ -12,7 +12,10 @@ anchors:
   large: &large
     <<: *all
     weights: [u8, u8_wide, e4m3, q5_k, q6_k]
-  # The commonest packing has more tiles.
+  # The commonest packings have more tiles.
+  common: &common
+    <<: *all
+    weights: [u4, q4_k]
   u4: &u4
     <<: *all
     weights: u4
@@ -23,9 +26,9 @@ kernels:
   - {<<: *small, tile: 128x16x128, cluster: 1x1x2, stages: 6}
   - {<<: *small, tile: 64x16x256, cluster: 1x1x2, stages: 5}
   - {<<: *large, tile: [128x8x128, 128x16x128, 64x16x256], cluster: 1x1x2, stages: 4}
-  - {<<: *u4, tile: 128x8x256, stages: 4}
-  - {<<: *u4, tile: 128x8x128, cluster: 1x1x4, stages: 8}
-  - {<<: *u4, tile: 64x8x256, cluster: [1x1x2, 1x1x4], stages: 6}
+  - {<<: *common, tile: 128x8x256, stages: 4}
+  - {<<: *u4, tile: 128x8x128, cluster: [1x1x4, 1x1x8], stages: 8}
+  - {<<: *common, tile: 64x8x256, cluster: [1x1x2, 1x1x4], stages: 6}
   - {<<: *u4, tile: 128x16x128, cluster: [1x1, 1x1x4], stages: 7}
   - {<<: *u4, tile: 192x16x128, cluster: 1x1x2, stages: 5}
 

@@ -1,6 +1,6 @@
 //! The time that adding partial sums takes, in tiles that are `width` wide.
 
-use falchion_core::{Family, Instance};
+use falchion_core::{Family, Instance, rules};
 
 use super::fitted::Constants;
 use super::when;
@@ -26,19 +26,21 @@ pub fn across_clusters_us(instance: &Instance, width: f64, tiling: &Tiling, c: &
     let (&Tiling { slices, split_tiles, split, .. }, &Instance { family, warps, cluster, .. }) = (tiling, instance);
     let (tile_kib, parts) = (tile_kib(instance, width), f64::from(slices) / f64::from(split_tiles.max(1)));
     let all_kib = f64::from(slices) * f64::from(cluster.m * cluster.n) * tile_kib;
+    let extra_us = when(rules::multiplies_by_warps(instance), c.quantised_split_us);
     match split {
         Split::None => 0.0,
         Split::Parallel(slices) => {
             c.reduction_us
                 + c.reduction_us_per_slice * f64::from(reduction_run(slices))
                 + c.reduction_us_per_kib * all_kib
+                + extra_us
         }
         Split::Serial(_) | Split::Stream => {
             let gathered_kib =
                 tile_kib * (1.0 + when(family != Family::Wgmma, c.lone_gatherer / f64::from(warps.m * warps.n)));
             let tile_us = c.hand_in_us + parts * (c.gather_us_per_part + c.gather_us_per_kib * gathered_kib);
             let straddles = !slices.is_multiple_of(split_tiles);
-            tile_us * (1.0 + when(straddles, c.straddling)) + c.partials_us_per_kib * all_kib
+            tile_us * (1.0 + when(straddles, c.straddling)) + c.partials_us_per_kib * all_kib + extra_us
         }
     }
 }

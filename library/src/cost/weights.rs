@@ -13,7 +13,8 @@ impl Model<'_> {
             Weights::U4G32 => [195, 220],
             Weights::U8 => [290, 140],
             Weights::Mxfp4 => [190, 340],
-            Weights::U4Wide | Weights::U8Wide | Weights::E4m3 | Weights::Q4K => [310; 2],
+            Weights::Q4K => [295; 2],
+            Weights::U4Wide | Weights::U8Wide | Weights::E4m3 => [310; 2],
             Weights::Q5K => [360; 2],
             _ => [390; 2],
         };
