@@ -15,10 +15,11 @@ use crate::memory::Uses;
 use crate::op::sealed::Lower;
 use crate::plan::{Needs, Scratch};
 use crate::{Device, Dispatcher, Operation, Plan, Result, Workspace};
-use remembered::Plans;
+use remembered::{Launches, Plans};
 
 struct State {
     plans: Plans,
+    launches: Launches,
     functions: Functions,
     lanes: Lanes,
 }
@@ -44,7 +45,7 @@ impl Handle {
     pub fn new(stream: &Arc<CudaStream>) -> Result<Self> {
         let device = Device::query(stream.context())?;
         let (functions, lanes) = (Functions::new(device.compute_capability), Lanes::new(stream)?);
-        let state = Mutex::new(State { plans: Plans::default(), functions, lanes });
+        let state = Mutex::new(State { plans: Plans::default(), launches: Launches::default(), functions, lanes });
         Ok(Self { stream: stream.clone(), dispatcher: Dispatcher::new(device), state })
     }
 
@@ -55,7 +56,7 @@ impl Handle {
 
     /// The same, to add kernels or tuning to, or to replace. The handle forgets its plans.
     pub fn dispatcher_mut(&mut self) -> &mut Dispatcher {
-        self.state.get_mut().unwrap_or_else(PoisonError::into_inner).plans = Plans::default();
+        self.state.get_mut().unwrap_or_else(PoisonError::into_inner).plans.forget();
         &mut self.dispatcher
     }
 
@@ -151,7 +152,7 @@ impl OnStream<'_> {
     fn enqueue(self, operation: &dyn Lower, workspace: Option<&Workspace<'_>>) -> Result<()> {
         let (Self { handle, stream }, key) = (self, operation.problem()?);
         // The lock also keeps another thread's launches from coming between those of one plan.
-        let State { plans, functions, lanes } = &mut *lock(&handle.state);
+        let State { plans, launches, functions, lanes } = &mut *lock(&handle.state);
         let remembered = plans.get(&key, &handle.dispatcher)?;
         let (needs, mut uses) = (remembered.plan.needs(), Uses::new(stream));
         let bindings = operation.bind(&key.0, remembered.plan.kernel, &mut uses)?;
@@ -168,7 +169,7 @@ impl OnStream<'_> {
                 // Whoever launches a graph vouches for its buffers, as with any of cudarc's work. The scratch memory
                 // meets the plan's needs, and the stream is of the handle's context.
                 let enqueue = |launch: &mut driver::Prepared| unsafe { launch.enqueue(stream, lane) };
-                remembered.launches(bindings, scratch, functions)?.iter_mut().try_for_each(enqueue)
+                launches.get(remembered, bindings, scratch, functions)?.iter_mut().try_for_each(enqueue)
             })
         })
     }

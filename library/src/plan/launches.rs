@@ -22,7 +22,7 @@ pub fn reduction_run(slices: u32) -> u32 {
 }
 
 /// The device memory that a run may scribble on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Scratch {
     /// The address of `Plan::workspace_bytes` bytes.
     pub workspace: u64,

@@ -279,7 +279,7 @@ pub fn scalar_bits(dtype: DataType, value: f64) -> u64 {
 }
 
 /// The addresses and values of one call.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Bindings {
     pub a: u64,
     pub b: u64,
@@ -311,7 +311,7 @@ pub struct Bindings {
 }
 
 /// The addresses that only a stack of groups may have.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Stack {
     /// Of the row of A that each of its own is.
     pub indices: u64,

@@ -13,7 +13,7 @@ const ROUTE_WARP_SLOTS: u32 = 128;
 /// Each block reads the counts of all.
 const ROUTE_BLOCKS: u32 = 64;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Pass {
     Quantise(Quantise),
     Route(Route),

@@ -117,9 +117,13 @@ static void repeats(void) {
   falchion_gemm g = product(128, 256, 64);
   g.choice = plan_of(g).choice;
   assert(maps_of(g) > 0 && maps_of(g) == 0);
+  const falchion_gemm first = g;
   g.a.data = at(6);
+  assert(maps_of(g) > 0 && maps_of(g) == 0 && maps_of(first) == 0);
+  /* The handle forgets launches, and plans, rather than grow without end. */
+  falchion_gemm moved = g;
+  for (int i = 1; i <= 4096; ++i) moved.a.data = (char *)at(6) + 256 * i, assert(maps_of(moved) > 0);
   assert(maps_of(g) > 0 && maps_of(g) == 0);
-  /* The handle forgets rather than grow without end. */
   for (falchion_gemm other = g; other.m < g.m + 4096;) ++other.m, plan_of(other);
   assert(maps_of(g) > 0 && maps_of(g) == 0);
 }

@@ -78,7 +78,7 @@ impl Param for u64 {
 macro_rules! params {
     ($($(#[$meta:meta])* struct $name:ident { $($(#[doc = $doc:literal])* $field:ident: $type:ty,)* })*) => {$(
         $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[repr(C)]
         pub struct $name {
             $($(#[doc = $doc])* pub $field: $type,)*
