@@ -22,9 +22,11 @@ pub fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
             b.dims()
         );
     }
-    let batch = Shape::from(a_batch).broadcast_shape_binary_op(&b_batch.into(), "matmul")?;
-    let [a, b] = [(a, [m, k]), (b, [k, n])].map(|(it, size)| readable(it.broadcast_as(batch.clone().extend(&size))?));
-    a?.apply_op2(&b?, Matmul)
+    if a_batch != b_batch {
+        let batch = Shape::from(a_batch).broadcast_shape_binary_op(&b_batch.into(), "matmul")?;
+        return matmul(&a.broadcast_as(batch.clone().extend(&[m, k]))?, &b.broadcast_as(batch.extend(&[k, n]))?);
+    }
+    readable(a)?.apply_op2(&*readable(b)?, Matmul)
 }
 
 /// Of readable tensors with the same batch.
@@ -42,7 +44,8 @@ impl CustomOp2 for Matmul {
     fn cuda_fwd(&self, a: &CudaStorage, of_a: &Layout, b: &CudaStorage, of_b: &Layout) -> Result<(CudaStorage, Shape)> {
         let last = of_a.dims().len() - 1;
         let sizes = [&of_a.dims()[..last], &of_b.dims()[last..]].concat();
-        let result = run(&[(a, of_a), (b, of_b)], &sizes, |handle, stream, inputs, d| {
+        let matrices = [sizes[..last - 1].iter().product(), sizes[last - 1], sizes[last]];
+        let result = run(&[(a, of_a), (b, of_b)], matrices, |handle, stream, inputs, d| {
             handle.on(stream).run(&Gemm::new(inputs[0].clone(), inputs[1].clone(), d))
         })?;
         Ok((result, sizes.into()))

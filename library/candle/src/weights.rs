@@ -55,7 +55,7 @@ impl Weights {
         let blocks = Matrix::new(&stream, &blocks, Shape::new(rows, columns / depth * block_bytes, Layout::Row));
         let checkpoint = Checkpoint::gguf(kind, blocks).map_err(Error::wrap)?;
         let (shape, mut bytes) = (checkpoint.shape(), gpu.alloc_zeros(checkpoint.shape().bytes())?);
-        handle(gpu)?.on(&stream).pack(&checkpoint, &mut bytes).map_err(Error::wrap)?;
+        handle(&stream)?.on(&stream).pack(&checkpoint, &mut bytes).map_err(Error::wrap)?;
         // Other threads have streams of their own, which would not wait for it.
         device.synchronize()?;
         Ok(Self::Packed(Arc::new(Packed { bytes, shape, device: device.clone() })))
@@ -146,8 +146,8 @@ impl Projection {
         let rows = if narrows { rows.to_dtype(DType::BF16)? } else { rows };
 
         let inputs = [Some(&rows), self.weights.dense(), up.and_then(Weights::dense), bias.as_ref()];
-        let size = [rows.dim(0)?, self.weights.size()?.0];
-        let y = run_on_tensors(&Vec::from_iter(inputs.into_iter().flatten()), &size, |handle, stream, inputs, d| {
+        let size = [1, rows.dim(0)?, self.weights.size()?.0];
+        let y = run_on_tensors(inputs.into_iter().flatten(), size, |handle, stream, inputs, d| {
             let mut inputs = inputs.iter().cloned();
             let mut next = || inputs.next().expect("they are taken as they were listed");
             let mut gemm = match &self.weights {
@@ -161,6 +161,6 @@ impl Projection {
             };
             handle.on(stream).run(&if bias.is_some() { gemm.bias(next()) } else { gemm })
         })?;
-        y.to_dtype(x.dtype())?.reshape(self.sizes(x)?)
+        Tensor::from((y, self.sizes(x)?)).to_dtype(x.dtype())
     }
 }
