@@ -16,7 +16,9 @@ pub fn tests() -> Vec<Test> {
 }
 
 pub fn sanitizer_tests() -> Vec<Test> {
-    each_kernel_exactly(&[Kind::Gemm], sanitize)
+    let long = each_kernel_exactly(&[Kind::Gemm], |rig, kernel| Subject::new(rig, kernel).many_waves());
+    let long = long.into_iter().map(|test| test.suffixed("::long"));
+    each_kernel_exactly(&[Kind::Gemm], sanitize).into_iter().chain(long).collect()
 }
 
 /// The transposed problem, which the same kernel runs with its operands swapped.
@@ -259,20 +261,29 @@ impl<'a> Subject<'a> {
         self.check(Case { batch_count: side * side, ..self.case([m, n, k]) })
     }
 
-    /// On three clusters, even a small problem has many waves and lasts long enough for clusters to claim their items.
-    fn few_multiprocessors(&self) -> Result<()> {
-        let ([m, n, k], capped) = (self.block, self.choice.max_sms(3 * self.instance.cluster.volume()));
-        let batch =
-            |batch_count| Case { batch_count, ..self.case([2 * m, n, k * u64::from(self.instance.stages - 1)]) };
+    /// An unsplit plan on only three clusters, and a k that leaves one stage empty.
+    fn capped(&self) -> (Choice, u64) {
+        let choice = self.choice.max_sms(3 * self.instance.cluster.volume()).split(Split::None);
+        (choice, self.block[2] * u64::from(self.instance.stages - 1))
+    }
+
+    /// It lasts long enough for clusters to claim their items.
+    fn many_waves(&self) -> Result<()> {
+        let ([m, n, _], (capped, k)) = (self.block, self.capped());
+        let batch = |batch_count| Case { batch_count, ..self.case([2 * m, n, k]) };
         let is_long = |case: &Case| self.rig.plan(case, capped).is_ok_and(|plan| plan.predicted_us() > 60.0);
         let long = (0..16).map(|doublings| batch(5 << doublings)).find(is_long).unwrap_or_else(|| batch(5));
-        self.rig.require(&long.clone().into(), capped.split(Split::None))?;
-        self.rig.offer(&long.clone().into(), capped.split(Split::Stream))?;
-        // Each cluster then meets the same A or B again, which a multistage kernel keeps in its stages.
+        self.rig.require(&long.clone().into(), capped)?;
+        self.rig.offer(&long.into(), capped.split(Split::Stream)).map(drop)
+    }
+
+    /// Each cluster takes two or three tiles with the same A or B, which a multistage kernel keeps in its stages.
+    fn shared_operands(&self) -> Result<()> {
+        let ([m, n, _], (capped, k)) = (self.block, self.capped());
         let shared = |operand| Operand { batch_stride: Some(0), ..operand };
-        let short = Case { batch_count: 7, k: long.k - 1, ..self.case([m, n, k]) };
-        self.rig.require(&Case { a: shared(short.a), ..short.clone() }.into(), capped.split(Split::None))?;
-        self.rig.require(&Case { b: shared(short.b), k: long.k, ..short }.into(), capped.split(Split::None)).map(drop)
+        let short = Case { batch_count: 7, k: k - 1, ..self.case([m, n, self.block[2]]) };
+        self.rig.require(&Case { a: shared(short.a), ..short.clone() }.into(), capped)?;
+        self.rig.require(&Case { b: shared(short.b), k, ..short }.into(), capped).map(drop)
     }
 }
 
@@ -285,7 +296,8 @@ pub fn check_kernel(rig: &Rig, kernel: &'static Kernel) -> Result<()> {
     subject.scalars()?;
     subject.epilogues()?;
     subject.many_tiles()?;
-    subject.few_multiprocessors()?;
+    subject.many_waves()?;
+    subject.shared_operands()?;
     subject.splits()
 }
 
@@ -298,7 +310,7 @@ fn sanitize(rig: &Rig, kernel: &'static Kernel) -> Result<()> {
     for split in [Split::Serial(2), Split::Parallel(2)] {
         rig.offer(&subject.fused(aligned.clone())?.into(), subject.choice.split(split))?;
     }
-    subject.few_multiprocessors()?;
+    subject.shared_operands()?;
     // Every operand ends where its allocation does, off any alignment; with and without a repack.
     let odd = subject.fused(Case { batch_count: 2, ..subject.case([m - 1, n + 1, k + 1]) })?;
     subject.check(odd.clone())?;
