@@ -192,7 +192,13 @@ impl Stopwatch<'_> {
                     true => Ok((contender, self.bursts(&[(contender, lone_us)], SHORT_BURST_US, 1)?[0].runtime_us)),
                     false => Ok((contender, lone_us)),
                 };
-                self.bursts(&entries.map(refine).collect::<Result<Vec<_>>>()?, BURST_US, rounds.max(1))
+                let entries = entries.map(refine).collect::<Result<Vec<_>>>()?;
+                let timings = self.bursts(&entries, BURST_US, rounds.max(1))?;
+                // Where the host stalled during a lone call, the bursts were too short to hide their own launch.
+                let found = entries.iter().zip(&timings).map(|(entry, timing)| (entry.0, timing.runtime_us));
+                let found: Vec<_> = found.collect();
+                let were_short = entries.iter().zip(&found).any(|(expected, found)| expected.1 > 4.0 * found.1);
+                if were_short { self.bursts(&found, BURST_US, rounds.max(1)) } else { Ok(timings) }
             }
             Method::Iterations { warmup, iterations, duration_ms, min_iterations, sleep_ms, graphs } => entries
                 .map(|entry @ (contender, _)| {
