@@ -27,6 +27,21 @@ fn a_linear_layers_weights_are_read_where_they_lie() {
 }
 
 #[test]
+fn column_major_inputs_are_copied_for_a_kernel_that_has_a_gate() {
+    let (m, n, k) = (304, 1024, 512);
+    for b in [row(k, n), column(k, n)] {
+        let product = Gemm::new(input(column(m, k)), input(b), output(row(m, n / 2))).gated(Silu, Adjacent);
+        let plan = h100().plan(&product).unwrap();
+        assert!(plan.workspace_bytes() >= 2 * m * k, "{plan}");
+        let mut transposing =
+            falchion::kernels().iter().filter(|it| it.name().starts_with("gemm_") && it.name().ends_with("_ntt"));
+        let without = transposing.find(|it| it.instance().types == plan.kernel().instance().types).unwrap();
+        let pinned = product.choice(Choice::default().kernel(without));
+        assert_mentions(&h100().plan(&pinned).unwrap_err(), &["no gate", "row-major"]);
+    }
+}
+
+#[test]
 fn mistakes_are_named() {
     let (size, scale) = ([8, 64, 32], || Matrix::placeholder(DataType::F32, row(1, 64)));
     for (product, parts) in [
