@@ -193,7 +193,7 @@ constants! {
     turning_in_clusters = 0.138;
     /// How that overlaps with the tensor cores' work.
     turning_norm = 10.0;
-    /// What splitting k across clusters costs more with those weights and a few tokens.
+    /// What splitting k across clusters costs more with those weights and a few tokens, from the residuals on an H100.
     quantised_split_us = 0.35;
     /// The power of their MMAs over dense ones'.
     quantised_power = 0.95;
